@@ -1,0 +1,126 @@
+package protocol
+
+import (
+	"github.com/ringfence-go/ringfence"
+	"github.com/ringfence-go/ringfence/internal/wire"
+	"github.com/ringfence-go/ringfence/window"
+)
+
+// An admission travels from caller to owner to backup, and the backup answers
+// the caller. So an answer proves that both holders have it, and the owner has
+// nothing to wait for: a caller that hears nothing asks again.
+
+// serving reports whether this node may decide calls. The only member of a
+// cluster needs no lease, since no epoch can end without it.
+func (p *partition) serving() bool {
+	return p.term.Owner == p.self && !p.recovery.active && !p.stopped && (p.term.Backup == 0 || p.core.leased(p.now))
+}
+
+func (p *partition) onCall(m parkedMessage, r *wire.Reader) error {
+	t, o := readTicket(r), readOrder(r)
+	if err := p.query.Decode(r.Rest()); err != nil {
+		return err
+	}
+	t.life -= p.now.Timers - m.at
+	switch {
+	case t.life <= 0:
+	case p.serving():
+		p.serve(&t, o, &p.query)
+	case p.term.Owner == p.self:
+		p.park(m)
+	case t.via == p.self && m.from == t.caller:
+		p.core.out.Send(p.term.Owner, m.message)
+	}
+	return nil
+}
+
+func (p *partition) serve(t *ticket, o order, q *window.Query) {
+	memory := p.recents.of(t, p.now.Timers)
+	if t.id < memory.floor {
+		return
+	}
+	if o.repeated {
+		if body := memory.find(t.id); body != nil {
+			if c, err := readCommit(body); err == nil {
+				p.conclude(t, &c, body)
+			}
+			return
+		}
+	}
+	c := commit{rule: q.Rule, key: q.Key}
+	p.patch = p.patch[:0]
+	c.result = p.decide(q, o.policy, &p.patch)
+	c.patch = p.patch
+	p.body = p.body[:0]
+	c.append((*wire.Buffer)(&p.body))
+	memory.add(t.id, p.body)
+	p.conclude(t, &c, p.body)
+}
+
+func (p *partition) conclude(t *ticket, c *commit, body []byte) {
+	if len(c.patch) == 0 || p.term.Backup == 0 {
+		p.reply(kindAnswer, t, &c.result)
+		return
+	}
+	b := p.begin(kindCopy)
+	t.append(b)
+	b.Raw(body)
+	p.send(p.term.Backup)
+}
+
+func (p *partition) decide(q *window.Query, policy ringfence.Policy, patch *[]byte) Result {
+	if p.refusesNew(p.held, q) {
+		return byPolicy(policy, Full)
+	}
+	if !p.coverage.lossReaches(p.now.Windows, q.Limits) {
+		return Result{Verdict: p.held.Apply(p.now.Windows, q, patch)}
+	}
+	if policy == ringfence.Deny {
+		return byPolicy(policy, Lost)
+	}
+	return Result{Verdict: p.applyByPolicy(p.held, *q, policy, patch), Cause: Lost}
+}
+
+func (p *partition) refusesNew(table *window.Table, q *window.Query) bool {
+	return p.core.full() && !table.Has(q.Rule, q.Key)
+}
+
+func (p *partition) onCopy(r *wire.Reader) error {
+	t := readTicket(r)
+	body := r.Rest()
+	c, err := readCommit(body)
+	if err != nil || p.term.Backup != p.self {
+		return err
+	}
+	holes, err := p.held.Merge(p.now.Windows, c.rule, c.key, c.patch)
+	if err != nil {
+		return err
+	}
+	if len(holes) > 0 {
+		c.patch = holes
+		p.sendCommit(kindHoles, &t, &c, p.term.Owner)
+		return nil
+	}
+	p.recents.of(&t, p.now.Timers).add(t.id, body)
+	p.reply(kindAnswer, &t, &c.result)
+	return nil
+}
+
+func (p *partition) onHoles(r *wire.Reader) error {
+	t := readTicket(r)
+	c, err := readCommit(r.Rest())
+	if err != nil || p.term.Owner != p.self {
+		return err
+	}
+	if c.patch, err = p.held.Fill(p.now.Windows, c.rule, c.key, c.patch, nil); err == nil {
+		p.sendCommit(kindCopy, &t, &c, p.term.Backup)
+	}
+	return err
+}
+
+func (p *partition) sendCommit(k kind, t *ticket, c *commit, to ID) {
+	b := p.begin(k)
+	t.append(b)
+	c.append(b)
+	p.send(to)
+}

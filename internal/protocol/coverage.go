@@ -1,0 +1,134 @@
+package protocol
+
+import (
+	"cmp"
+	"slices"
+
+	"github.com/ringfence-go/ringfence/internal/wire"
+	"github.com/ringfence-go/ringfence/window"
+)
+
+// coverage says which terms' admissions a node's copy of a partition holds.
+// Terms are named by their first epoch.
+type coverage struct {
+	// The copy holds every term up to through, but for the gaps.
+	through uint64
+	// It holds every term after dropped in which this node was a holder.
+	dropped uint64
+	gaps    []gap // oldest first
+	// keeping is true from becoming a holder until the copy is released.
+	keeping bool
+}
+
+// A gap is a term whose admissions a copy lacks. Either holder can fill it.
+type gap struct {
+	since   uint64
+	holders [2]ID
+	tried   [2]bool // that holder no longer has it
+	// lostAt is zero while a takeover waits for the term. After that, it is the
+	// latest time at which a missing admission can have been made.
+	lostAt Micros
+}
+
+// require adds a gap for each past term that the copy is not known to hold.
+func (c *coverage) require(past []Term, self ID) {
+	c.gaps = slices.DeleteFunc(c.gaps, func(g gap) bool { return g.since > c.through })
+	for _, t := range past {
+		if t.Since > c.through {
+			c.gaps = append(c.gaps, gap{since: t.Since, holders: [2]ID{t.Owner, t.Backup}})
+		}
+	}
+	c.credit(self, c.dropped)
+}
+
+// credit accounts for having merged the copy of a node, as a holder of terms.
+func (c *coverage) credit(holder ID, dropped uint64) {
+	c.gaps = slices.DeleteFunc(c.gaps, func(g gap) bool { return g.since > dropped && slices.Contains(g.holders[:], holder) })
+	for i := range c.gaps {
+		if j := slices.Index(c.gaps[i].holders[:], holder); j >= 0 {
+			c.gaps[i].tried[j] = true
+		}
+	}
+}
+
+// absorb accounts for having merged the whole of another node's copy. Where
+// that copy stands in for a gap, its own gaps come with it.
+func (c *coverage) absorb(other coverage, from, self ID) {
+	filled := 0
+	for filled < len(c.gaps) && c.gaps[filled].since <= other.through {
+		filled++
+	}
+	if filled > 0 {
+		newest := c.gaps[filled-1].since
+		inherited := slices.DeleteFunc(other.gaps, func(g gap) bool { return g.since > newest })
+		c.gaps, c.through = append(inherited, c.gaps[filled:]...), max(c.through, newest)
+		c.credit(self, c.dropped)
+	}
+	c.credit(from, other.dropped)
+}
+
+// waiting reports whether any gap has not been given up yet.
+func (c *coverage) waiting() bool {
+	return slices.ContainsFunc(c.gaps, func(g gap) bool { return g.lostAt == 0 })
+}
+
+// giveUp dates the gaps. Beyond maxTerms, the oldest are joined into one that
+// no holder can fill.
+func (c *coverage) giveUp(lostAt Micros) {
+	for i := range c.gaps {
+		c.gaps[i].lostAt = cmp.Or(c.gaps[i].lostAt, lostAt)
+	}
+	for len(c.gaps) > maxTerms {
+		c.gaps[1] = gap{since: c.gaps[1].since, lostAt: max(c.gaps[0].lostAt, c.gaps[1].lostAt)}
+		c.gaps = c.gaps[1:]
+	}
+}
+
+// acceptLosses drops the lost terms whose holders an operator has all forgotten.
+// Any forgetting stands for holders that are too old to have a name.
+func (c *coverage) acceptLosses(e *Epoch) {
+	c.gaps = slices.DeleteFunc(c.gaps, func(g gap) bool {
+		return g.lostAt != 0 && g.since < e.ForgotAt && !slices.ContainsFunc(g.holders[:], func(id ID) bool {
+			f, remembered := e.former(id)
+			return e.has(id) || remembered && !f.Forgotten
+		})
+	})
+}
+
+func (c *coverage) lossReaches(now Micros, limits []window.Limit) bool {
+	for i := range c.gaps {
+		for _, l := range limits {
+			if now < c.gaps[i].lostAt+l.Window {
+				return true
+			}
+		}
+	}
+	return false
+}
+
+// append writes what another node may rely on, so no gap that is still awaited.
+func (c *coverage) append(b *wire.Buffer, now Micros) {
+	b.Uint(c.through)
+	b.Uint(c.dropped)
+	lost := slices.DeleteFunc(slices.Clone(c.gaps), func(g gap) bool { return g.since > c.through })
+	appendList(b, lost, func(b *wire.Buffer, g gap) {
+		b.Uint(g.since)
+		b.Int(int64(g.lostAt - now))
+		for i, id := range g.holders {
+			appendID(b, id)
+			b.Bool(g.tried[i])
+		}
+	})
+}
+
+func readCoverage(r *wire.Reader, now Micros) coverage {
+	c := coverage{through: r.Uint(), dropped: r.Uint()}
+	c.gaps = readList(r, func(r *wire.Reader) gap {
+		g := gap{since: r.Uint(), lostAt: max(1, now+Micros(r.Int()))}
+		for i := range g.holders {
+			g.holders[i], g.tried[i] = readID(r), r.Bool()
+		}
+		return g
+	})
+	return c
+}

@@ -1,0 +1,128 @@
+package protocol
+
+import (
+	"slices"
+
+	"github.com/ringfence-go/ringfence/window"
+)
+
+const (
+	// listenFor gives a running cluster time to find a restarted seed, before
+	// that seed helps to found a second one.
+	listenFor = window.Second
+	// seedWait is how long founding waits for the last few seeds.
+	seedWait = 2 * window.Second
+	// A minority goes on by itself after forkWait, or after shortForkWait if
+	// nobody is absent who could be running another majority.
+	forkWait      = 5 * window.Second
+	shortForkWait = 500 * window.Millisecond
+)
+
+func (c *cluster) listened() bool {
+	return c.core.cfg.Alone || c.now.Timers-c.bootedAt >= listenFor
+}
+
+func (c *cluster) canFound() bool {
+	if c.epoch != nil || c.leaving || !c.listened() {
+		return false
+	}
+	if c.core.cfg.Alone {
+		return true
+	}
+	present := 1
+	for _, p := range c.order {
+		if c.reaches(p) && p.last.mark.Number > 0 {
+			return false
+		}
+		if c.isFounder(p) {
+			present++
+		}
+	}
+	answered, seeds := c.seedsAnswered(), len(c.view.Seeds)
+	return c.view.SeedsTried && present >= c.core.cfg.Expect &&
+		(answered == seeds || 2*answered > seeds && c.now.Timers-c.bootedAt >= seedWait)
+}
+
+func (c *cluster) isFounder(p *peer) bool { return c.reaches(p) && !p.last.leaving }
+
+// seedsAnswered counts the seeds that say "no cluster yet".
+func (c *cluster) seedsAnswered() (n int) {
+	for _, seed := range c.view.Seeds {
+		if p := c.peers[seed.ID]; seed.ID == c.self.ID || p != nil && c.isFounder(p) && p.last.listened {
+			n++
+		}
+	}
+	return n
+}
+
+// founders returns who must all accept the first epoch, or nil if it is not for
+// this node to propose. They include most seeds, so two sets of founders with
+// the same seeds meet, and Paxos lets only one of them found.
+func (c *cluster) founders() []Member {
+	if !c.canFound() {
+		return nil
+	}
+	founders := []Member{c.self}
+	for _, p := range c.order {
+		if !c.isFounder(p) {
+			continue
+		}
+		if p.last.canFound && p.ID < c.self.ID {
+			return nil
+		}
+		founders = append(founders, p.Member)
+	}
+	return founders
+}
+
+func (c *cluster) founding(founders []Member) *Epoch {
+	ch := change{lineage: Lineage{Cluster: c.core.cfg.ClusterID, Branch: c.random.Uint32()}}
+	for _, m := range founders {
+		ch.roster = admit(ch.roster, m)
+	}
+	return foundingEpoch(len(c.core.partitions), ch)
+}
+
+// considerFork lets a lasting minority start an epoch without a vote, once the
+// nodes in reach outnumber the absent members that may still be running.
+func (c *cluster) considerFork() {
+	if c.epoch == nil || c.cutOffAt == 0 || c.leaving {
+		return
+	}
+	for _, p := range c.order {
+		if c.reaches(p) && (p.last.majority || p.last.mark != c.epoch.Mark) {
+			return
+		}
+	}
+	forget := c.toForget()
+	var present []Member
+	absent := 0
+	for _, m := range c.epoch.Roster {
+		switch p := c.peers[m.ID]; {
+		case m.ID == c.self.ID || c.isFounder(p):
+			present = append(present, m)
+		case !c.reaches(p) && !p.replaced && !slices.Contains(forget, m.ID):
+			absent++
+		}
+	}
+	present = c.withNewcomers(present)
+	waited := c.now.Timers - c.cutOffAt
+	if present[0].ID == c.self.ID && len(present) > absent && (waited >= forkWait || absent == 0 && waited >= shortForkWait) {
+		lineage := Lineage{Cluster: c.epoch.Lineage.Cluster, Forks: c.epoch.Lineage.Forks + 1, Branch: c.random.Uint32()}
+		c.announce(c.epoch.next(change{lineage: lineage, roster: present, forget: forget, settled: c.settled}))
+	}
+}
+
+// withNewcomers adds the nodes in reach that are not in the roster, in order of
+// ID so that all of them arrive at the same list.
+func (c *cluster) withNewcomers(present []Member) []Member {
+	for _, p := range c.order {
+		if p.ID > c.self.ID {
+			present = admit(present, c.self)
+		}
+		if c.isFounder(p) {
+			present = admit(present, p.Member)
+		}
+	}
+	return admit(present, c.self)
+}

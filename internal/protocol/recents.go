@@ -1,0 +1,93 @@
+package protocol
+
+import (
+	"slices"
+
+	"github.com/ringfence-go/ringfence/internal/wire"
+)
+
+// maxRecentBytes bounds what is remembered of one caller in one partition.
+// A call that is repeated after it fell out is charged again.
+const maxRecentBytes = 1 << 20
+
+// recents remembers how open calls were decided, so that a repeated call gets
+// the same answer and is charged once. It goes wherever the copy goes.
+type recents struct {
+	callers []*callerMemory
+}
+
+type callerMemory struct {
+	caller  ID
+	floor   uint64 // calls below this have ended
+	expires Micros
+	// records holds an id and a commit for each call, oldest first from start.
+	records wire.Buffer
+	start   int
+}
+
+// of returns a caller's memory, brought up to date with its ticket.
+func (rs *recents) of(t *ticket, now Micros) *callerMemory {
+	i := slices.IndexFunc(rs.callers, func(m *callerMemory) bool { return m.caller == t.caller })
+	if i < 0 {
+		i, rs.callers = len(rs.callers), append(rs.callers, &callerMemory{caller: t.caller})
+	}
+	m := rs.callers[i]
+	m.floor, m.expires = max(m.floor, t.floor), max(m.expires, now+t.life+resendAfter)
+	for m.start < len(m.records) {
+		r := wire.NewReader(m.records[m.start:])
+		if r.Uint() >= m.floor && len(m.records)-m.start <= maxRecentBytes {
+			break
+		}
+		r.Bytes()
+		m.start = len(m.records) - len(r.Rest())
+	}
+	return m
+}
+
+func (m *callerMemory) add(id uint64, body []byte) {
+	if m.start > len(m.records)/2 {
+		m.records, m.start = m.records[:copy(m.records, m.records[m.start:])], 0
+	}
+	m.records.Uint(id)
+	m.records.Bytes(body)
+}
+
+func (m *callerMemory) find(id uint64) []byte {
+	for r := wire.NewReader(m.records[m.start:]); r.More(); {
+		if recorded, body := r.Uint(), r.Bytes(); recorded == id {
+			return body
+		}
+	}
+	return nil
+}
+
+func (rs *recents) expire(now Micros) {
+	rs.callers = slices.DeleteFunc(rs.callers, func(m *callerMemory) bool { return m.expires <= now })
+}
+
+// export writes as many callers as fit a message with ease.
+func (rs *recents) export(now Micros) []byte {
+	var b wire.Buffer
+	for _, m := range rs.callers {
+		if m.expires > now && len(b) < 2*maxRecentBytes {
+			t := ticket{caller: m.caller, id: m.floor, floor: m.floor, life: m.expires - now}
+			t.append(&b)
+			b.Bytes(m.records[m.start:])
+		}
+	}
+	return b
+}
+
+func (rs *recents) merge(now Micros, exported []byte) error {
+	r := wire.NewReader(exported)
+	for r.More() {
+		t, records := readTicket(&r), wire.NewReader(r.Bytes())
+		m := rs.of(&t, now)
+		for records.More() {
+			if id, body := records.Uint(), records.Bytes(); records.Err() == nil {
+				m.add(id, body)
+			}
+		}
+	}
+	return r.Err()
+}

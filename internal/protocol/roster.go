@@ -1,0 +1,197 @@
+package protocol
+
+import (
+	"fmt"
+	"slices"
+)
+
+const (
+	// A vote that has led to no epoch for this long is finished by the leader,
+	// even if nothing is to change: the voter grants no lease meanwhile.
+	stalledVote = 2 * resendAfter
+	// Joins and leaves wait for the cluster to settle once a partition has this
+	// many terms outstanding.
+	busyTerms = maxTerms / 3
+)
+
+// lead moves the cluster to its next epoch, if that falls to this node.
+func (c *cluster) lead() {
+	voters := c.electorate()
+	switch pr := c.proposal; {
+	case voters == nil || pr != nil && !slices.Equal(voters, pr.voters):
+		c.proposal = nil
+		c.considerFork()
+	case pr != nil:
+		if c.now.Timers-pr.sentAt >= resendAfter {
+			c.solicit()
+		}
+	case c.now.Timers < c.proposeAfter:
+	case c.epoch == nil:
+		c.propose(voters)
+	default:
+		if _, needed := c.nextChange(); needed {
+			c.propose(voters)
+		}
+	}
+}
+
+// electorate returns who votes on the next epoch, or nil if this node is not
+// the one to propose it: the oldest member that has a majority is.
+func (c *cluster) electorate() []Member {
+	if c.epoch == nil {
+		return c.founders()
+	}
+	if !c.hasMajority() {
+		return nil
+	}
+	for _, m := range c.epoch.Roster {
+		if m.ID == c.self.ID {
+			break
+		}
+		if p := c.peers[m.ID]; !c.suspects(p) && (p.last.majority || p.last.mark != c.epoch.Mark) {
+			return nil
+		}
+	}
+	return c.epoch.Roster
+}
+
+func (c *cluster) nextChange() (ch change, needed bool) {
+	roster := slices.DeleteFunc(slices.Clone(c.epoch.Roster), func(m Member) bool {
+		return m.ID != c.self.ID && c.suspects(c.peers[m.ID])
+	})
+	roster = c.withoutBrokenLinks(roster)
+	busy := slices.ContainsFunc(c.epoch.Terms, func(terms []Term) bool { return len(terms) >= busyTerms })
+	if !busy || c.allSettled() {
+		// A cluster whose members are all leaving has nobody to hand over to.
+		if staying := c.withJoiners(slices.DeleteFunc(slices.Clone(roster), c.isLeaving)); len(staying) > 0 {
+			roster = staying
+		}
+	}
+	ch = change{lineage: c.epoch.Lineage, roster: roster, forget: c.toForget(), settled: c.settled}
+	forgets := slices.ContainsFunc(ch.forget, func(id ID) bool { return !hasMember(roster, id) })
+	return ch, !slices.Equal(roster, c.epoch.Roster) || forgets || c.voteStalled()
+}
+
+func (c *cluster) isLeaving(m Member) bool {
+	if m.ID == c.self.ID {
+		return c.leaving
+	}
+	return c.peers[m.ID].last.leaving
+}
+
+func (c *cluster) voteStalled() bool {
+	if c.vote.value != nil && c.now.Timers-c.vote.at >= stalledVote {
+		return true
+	}
+	return c.now.Timers-c.adoptedAt >= stalledVote && slices.ContainsFunc(c.order, func(p *peer) bool {
+		return p.last.voted && p.last.mark == c.epoch.Mark && c.reaches(p)
+	})
+}
+
+// withoutBrokenLinks drops members until all the rest can talk to each other,
+// starting with the youngest of those that have the most broken links.
+func (c *cluster) withoutBrokenLinks(roster []Member) []Member {
+	for {
+		broken := map[ID]int{}
+		for _, m := range roster {
+			p := c.peers[m.ID]
+			if p == nil {
+				continue
+			}
+			for _, id := range p.last.unreached {
+				// A complaint about a node that has just died is no broken link:
+				// the two must both have been heard from since.
+				since := p.complainingAt + TickEvery
+				if other := c.peers[id]; other != nil && hasMember(roster, id) && min(other.echoed, p.echoed) > since {
+					broken[p.ID]++
+					broken[id]++
+				}
+			}
+		}
+		if len(broken) == 0 {
+			return roster
+		}
+		worst := 0
+		for i, m := range roster {
+			if broken[m.ID] >= broken[roster[worst].ID] {
+				worst = i
+			}
+		}
+		roster = slices.Delete(roster, worst, worst+1)
+	}
+}
+
+func (c *cluster) withJoiners(roster []Member) []Member {
+	staying := len(roster)
+	for _, p := range c.order {
+		if !c.reaches(p) || p.last.leaving || p.last.mark != c.epoch.Mark || c.epoch.has(p.ID) ||
+			p.evictedAt > 0 && c.now.Timers-p.evictedAt < p.readmitWait {
+			continue
+		}
+		if !slices.ContainsFunc(p.last.unreached, func(id ID) bool { return hasMember(roster[:staying], id) }) {
+			roster = admit(roster, p.Member)
+		}
+	}
+	return roster
+}
+
+// Forget declares every absent node of that name gone for good, and accepts the
+// loss of what only it held. A minority stops counting it as absent.
+func (c *Core) Forget(now Now, name string) (err error) {
+	c.cluster.handle(now, func() { err = c.cluster.forget(name) })
+	return err
+}
+
+func (c *cluster) forget(name string) error {
+	if c.epoch == nil {
+		return fmt.Errorf("cannot forget %q: this node is not in a cluster yet", name)
+	}
+	var absent []ID
+	running := name == c.self.Name
+	for _, m := range c.epoch.Roster {
+		if m.Name == name && m.ID != c.self.ID {
+			if c.suspects(c.peers[m.ID]) {
+				absent = append(absent, m.ID)
+			} else {
+				running = true
+			}
+		}
+	}
+	for _, f := range c.epoch.Former {
+		if p := c.peers[f.ID]; f.Name == name && f.ID != c.self.ID && (p == nil || !c.reaches(p)) {
+			absent = append(absent, f.ID)
+		}
+	}
+	switch {
+	case len(absent) == 0 && running:
+		return fmt.Errorf("cannot forget %q: it is running", name)
+	case len(absent) == 0:
+		return fmt.Errorf("cannot forget %q: the cluster knows no node of that name", name)
+	}
+	for _, id := range absent {
+		if c.canForget(id) && !slices.Contains(c.forgetting, id) {
+			c.forgetting = append(c.forgetting, id)
+		}
+	}
+	return nil
+}
+
+// canForget is false once an epoch records it, and when the node is back.
+func (c *cluster) canForget(id ID) bool {
+	if p := c.peers[id]; id == c.self.ID || p != nil && c.reaches(p) {
+		return false
+	}
+	f, isFormer := c.epoch.former(id)
+	return c.epoch.has(id) || isFormer && !f.Forgotten
+}
+
+// toForget gathers what operators told this node and those that it reaches.
+func (c *cluster) toForget() []ID {
+	ids := slices.Clone(c.forgetting)
+	for _, p := range c.order {
+		if c.reaches(p) {
+			ids = append(ids, p.last.forget...)
+		}
+	}
+	return slices.DeleteFunc(ids, func(id ID) bool { return !c.canForget(id) })
+}

@@ -1,0 +1,98 @@
+package protocol
+
+import (
+	"fmt"
+	"slices"
+	"strings"
+)
+
+// Status is one node's picture of itself and its cluster.
+type Status struct {
+	Epoch *Epoch // nil before founding
+	// Live and Absent divide the roster by whether this node suspects a member.
+	Live, Absent []Member
+	// Ready is true from when this node first had its place and its copies.
+	Ready bool
+	// Settled means that every partition has both holders, copies complete.
+	Settled bool
+	// HandedOver means that a leaving node has nothing more to give.
+	HandedOver bool
+	// Waiting says why this node cannot give exact answers, or is not a member.
+	Waiting string
+	// Recovering and Lost count partitions of this node. Awaited names the
+	// holders whose return, or forgetting, would end a loss.
+	Recovering, Lost int
+	Awaited          []string
+	Keys             int
+	Bytes            int64
+}
+
+// Status reports the state as of the last input.
+func (c *Core) Status() Status {
+	cl := &c.cluster
+	cl.mu.Lock()
+	defer cl.mu.Unlock()
+	s := Status{
+		Epoch: cl.epoch, Ready: cl.ready, HandedOver: cl.handedOver(),
+		Recovering: int(c.recovering.Load()), Lost: cl.holdings.lost, Keys: cl.holdings.keys, Bytes: c.bytes.Load(),
+	}
+	if cl.epoch != nil {
+		for _, m := range cl.epoch.Roster {
+			if m.ID != cl.self.ID && cl.suspects(cl.peers[m.ID]) {
+				s.Absent = append(s.Absent, m)
+			} else {
+				s.Live = append(s.Live, m)
+			}
+		}
+		s.Settled = cl.epoch.has(cl.self.ID) && cl.allSettled() && !slices.ContainsFunc(cl.epoch.Roster, cl.isLeaving)
+		for _, id := range cl.holdings.awaited {
+			if f, ok := cl.epoch.former(id); ok && !f.Forgotten && !slices.Contains(s.Awaited, f.Name) {
+				s.Awaited = append(s.Awaited, f.Name)
+			}
+		}
+	}
+	s.Waiting = cl.waiting(s)
+	return s
+}
+
+func (c *cluster) waiting(s Status) string {
+	switch {
+	case c.epoch == nil && c.seedsAnswered() < len(c.view.Seeds):
+		return fmt.Sprintf("no cluster yet: %d of %d seeds have answered", c.seedsAnswered(), len(c.view.Seeds))
+	case c.epoch == nil && c.core.cfg.Expect > 1:
+		return fmt.Sprintf("no cluster yet: expecting %d nodes", c.core.cfg.Expect)
+	case c.epoch == nil:
+		return "no cluster yet"
+	case c.standing.cutOff:
+		names := make([]string, len(s.Absent))
+		for i, m := range s.Absent {
+			names[i] = m.Name
+		}
+		return "no majority: cannot reach " + strings.Join(names, ", ")
+	case c.epoch.has(c.self.ID) || c.leaving:
+		return ""
+	}
+	for _, m := range s.Live {
+		if m.Name == c.self.Name {
+			return fmt.Sprintf("not a member: the node at %s has the same name", m.Addr)
+		}
+	}
+	return "not a member yet"
+}
+
+func (c *cluster) handedOver() bool {
+	if !c.leaving || c.holdings.calls > 0 {
+		return false
+	}
+	anyoneStays := slices.ContainsFunc(c.order, func(p *peer) bool {
+		return !p.last.leaving && !c.suspects(p) && (c.reaches(p) || c.epoch.has(p.ID))
+	})
+	if c.epoch == nil || !anyoneStays {
+		return true
+	}
+	// A member that is behind still counts on this node's vote.
+	anyoneBehind := slices.ContainsFunc(c.order, func(p *peer) bool {
+		return c.epoch.has(p.ID) && !c.suspects(p) && p.last.mark != c.epoch.Mark
+	})
+	return !c.epoch.has(c.self.ID) && c.holdings.owed == 0 && !anyoneBehind
+}

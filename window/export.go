@@ -1,0 +1,59 @@
+package window
+
+import "github.com/ringfence-go/ringfence/internal/wire"
+
+// A Position says where an export goes on. An export starts at the zero
+// Position, and has ended when it returns to it.
+type Position struct {
+	Records  uint32 // how many are left, the current one included
+	Segments uint32 // how many are left of the current record; zero means all
+}
+
+// maxExportScan bounds one Export over a table full of expired keys.
+const maxExportScan = 8192
+
+// Export appends about size bytes of the table to chunk, in the form that Import
+// reads. The table may change between calls: the chunks together hold at least
+// what it held at the first.
+func (t *Table) Export(now Micros, from Position, size int, chunk []byte) ([]byte, Position) {
+	if from.Records == 0 || int(from.Records) > t.len {
+		from = Position{Records: uint32(t.len)}
+	}
+	b := wire.Buffer(chunk)
+	size += len(b)
+	var patch wire.Buffer
+	for scanned := 0; from.Records > 0 && len(b) < size && scanned < maxExportScan; scanned++ {
+		rec := t.record(int(from.Records) - 1)
+		left := rec.len()
+		if rec.lastExpiry() <= now {
+			left = 0
+		} else if from.Segments > 0 {
+			left = min(left, int(from.Segments))
+		}
+		for patch = patch[:0]; left > 0 && len(b)+len(patch) < size; left-- {
+			s := rec.at(left - 1)
+			s.appendPiece(&patch, now, s.first, s.end())
+		}
+		if len(patch) > 0 {
+			b.Text(rec.rule.Value())
+			b.Text(rec.key)
+			b.Bytes(patch)
+		}
+		if from.Segments = uint32(left); left == 0 {
+			from.Records--
+		}
+	}
+	return b, from
+}
+
+// Import merges a chunk that Export wrote.
+func (t *Table) Import(now Micros, chunk []byte) error {
+	r := wire.NewReader(chunk)
+	for r.More() {
+		rule, key, patch := r.Text(), r.Text(), r.Bytes()
+		if _, err := t.Merge(now, rule, key, patch); err != nil {
+			return err
+		}
+	}
+	return r.Err()
+}

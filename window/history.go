@@ -1,0 +1,193 @@
+package window
+
+import (
+	"slices"
+	"unsafe"
+)
+
+// A history is every segment of every log of one key. Most keys have one
+// segment, so that one is inline. Segments keep their order, which lets an
+// export resume by position.
+type history struct {
+	only segment // unused while its window is zero
+	more *[]segment
+}
+
+func (h *history) len() int {
+	switch {
+	case h.more != nil:
+		return 1 + len(*h.more)
+	case h.only.window != 0:
+		return 1
+	}
+	return 0
+}
+
+func (h *history) at(i int) *segment {
+	if i == 0 {
+		return &h.only
+	}
+	return &(*h.more)[i-1]
+}
+
+// append invalidates pointers to other segments.
+func (h *history) append(s segment) *segment {
+	switch n := h.len(); n {
+	case 0:
+		h.only = s
+	case 1:
+		h.more = &[]segment{s}
+	default:
+		*h.more = append(*h.more, s)
+	}
+	return h.at(h.len() - 1)
+}
+
+func (h *history) remove(i int) {
+	if h.more == nil {
+		h.only = segment{}
+		return
+	}
+	if i == 0 {
+		h.only, i = (*h.more)[0], 1
+	}
+	if *h.more = slices.Delete(*h.more, i-1, i); len(*h.more) == 0 {
+		h.more = nil
+	}
+}
+
+func (h *history) find(id uint64) *segment {
+	for i := range h.len() {
+		if s := h.at(i); s.id == id {
+			return s
+		}
+	}
+	return nil
+}
+
+func (h *history) segmentsOf(window Micros) (n int) {
+	for i := range h.len() {
+		if h.at(i).window == window {
+			n++
+		}
+	}
+	return n
+}
+
+func (h *history) windows() int {
+	seen := make([]Micros, 0, MaxWindows)
+	for i := range h.len() {
+		if w := h.at(i).window; !slices.Contains(seen, w) {
+			seen = append(seen, w)
+		}
+	}
+	return len(seen)
+}
+
+// expire drops what no longer counts. A log that has run empty keeps one dead
+// segment while it may still be in use, or it would pass for a new window and
+// be seeded again. With nil limits, any log may still be in use.
+func (h *history) expire(now Micros, limits []Limit) {
+	for i := h.len() - 1; i >= 0; i-- {
+		s := h.at(i)
+		s.expire(now)
+		if !s.dead(now) {
+			continue
+		}
+		inUse := limits == nil && h.len() <= MaxWindows ||
+			slices.ContainsFunc(limits, func(l Limit) bool { return l.Window == s.window })
+		if !inUse || h.segmentsOf(s.window) > 1 {
+			h.remove(i)
+		}
+	}
+}
+
+// lastExpiry is when the key may be forgotten.
+func (h *history) lastExpiry() (last Micros) {
+	for i := range h.len() {
+		last = max(last, h.at(i).tail)
+	}
+	return last
+}
+
+// bytes is the heap that the history holds beyond its own struct.
+func (h *history) bytes() int {
+	n := cap(h.only.packed)
+	if h.more != nil {
+		n += int(unsafe.Sizeof(*h.more)) + cap(*h.more)*int(unsafe.Sizeof(segment{}))
+		for i := range *h.more {
+			n += cap((*h.more)[i].packed)
+		}
+	}
+	return n
+}
+
+func (h *history) clone() (c history) {
+	for i := range h.len() {
+		s := *h.at(i)
+		s.packed = slices.Clone(s.packed)
+		c.append(s)
+	}
+	return c
+}
+
+// used sums one log, and reports whether the key has that log.
+func (h *history) used(window Micros) (sum int64, exists bool) {
+	for i := range h.len() {
+		if s := h.at(i); s.window == window {
+			sum, exists = min(sum+s.used, 4*maxEntryCost), true
+		}
+	}
+	return sum, exists
+}
+
+// A walk visits the entries of one log in time order, across its segments.
+type walk struct {
+	cursors     []cursor
+	newestFirst bool
+}
+
+func (h *history) walk(window Micros, newestFirst bool, scratch []cursor) walk {
+	for i := range h.len() {
+		switch s := h.at(i); {
+		case s.window != window || s.count == 0:
+		case newestFirst:
+			scratch = append(scratch, s.fromNewest())
+		default:
+			scratch = append(scratch, s.fromOldest())
+		}
+	}
+	return walk{scratch, newestFirst}
+}
+
+func (w *walk) next() (entry, bool) {
+	var best *cursor
+	for i := range w.cursors {
+		if c := &w.cursors[i]; c.left > 0 && (best == nil || c.expires > best.expires == w.newestFirst) {
+			best = c
+		}
+	}
+	switch {
+	case best == nil:
+		return entry{}, false
+	case w.newestFirst:
+		return best.older(), true
+	}
+	return best.newer(), true
+}
+
+// fallsTo is when a log that holds used will hold no more than room. It walks
+// from the nearer end, so a limit cut far below its log stays cheap.
+func (h *history) fallsTo(window Micros, used, room int64) Micros {
+	var scratch [4]cursor
+	newestFirst := room < used-room
+	w := h.walk(window, newestFirst, scratch[:0])
+	var passed int64
+	for {
+		e, ok := w.next()
+		passed += e.live()
+		if !ok || newestFirst && passed > room || !newestFirst && used-passed <= room {
+			return e.expires
+		}
+	}
+}

@@ -1,0 +1,193 @@
+package window
+
+import (
+	"hash/maphash"
+	"math"
+	"strings"
+	"unique"
+	"unsafe"
+)
+
+const (
+	blockRecords = 16
+	minSlots     = 8
+	// sweepPause keeps a table whose keys expire all the time from being
+	// scanned without rest.
+	sweepPause = Second
+)
+
+type record struct {
+	key  string
+	rule unique.Handle[string]
+	history
+}
+
+// A Table holds the logs of many keys. It is not safe for concurrent use.
+//
+// Records lie side by side, and removing one moves the last into its place.
+// A scan from the last record down therefore never misses a key that was there
+// when it began, however the table changes between its steps.
+type Table struct {
+	blocks []*[blockRecords]record
+	len    int
+	// slots is an open-addressed index: a hash in the high half, a position
+	// plus one in the low half. The seed keeps chosen keys from colliding.
+	slots []uint64
+	seed  maphash.Seed
+
+	lastSegment uint64
+	heldBytes   int    // keys and histories
+	sweepDue    Micros // no key expires before this
+	sweepRest   Micros // no scan starts before this
+	sweepLeft   int    // records that the running scan has yet to see
+}
+
+// NewTable returns an empty table. It numbers its segments from the given
+// value on, which must be random if the table is ever merged with another.
+func NewTable(firstSegment uint64) *Table {
+	return &Table{seed: maphash.MakeSeed(), lastSegment: firstSegment, sweepDue: math.MaxInt64}
+}
+
+// Len is the number of keys held, some of which may await a sweep.
+func (t *Table) Len() int { return t.len }
+
+// Bytes estimates the heap that the table holds.
+func (t *Table) Bytes() int {
+	return t.heldBytes + len(t.blocks)*blockRecords*int(unsafe.Sizeof(record{})) + 8*len(t.slots)
+}
+
+// Has reports whether the table holds the key.
+func (t *Table) Has(rule, key string) bool { return t.find(t.hash(rule, key), rule, key) != nil }
+
+// Clear forgets every key.
+func (t *Table) Clear() { *t = *NewTable(t.lastSegment) }
+
+// Sweep frees keys whose entries have all expired, looking at no more than
+// budget of them. It costs nothing while no key is due.
+func (t *Table) Sweep(now Micros, budget int) {
+	if t.sweepLeft == 0 {
+		if now < t.sweepDue || now < t.sweepRest {
+			return
+		}
+		t.sweepLeft, t.sweepDue, t.sweepRest = t.len, math.MaxInt64, now+sweepPause
+	}
+	for ; budget > 0 && t.sweepLeft > 0; budget-- {
+		t.sweepLeft--
+		if last := t.record(t.sweepLeft).lastExpiry(); last <= now {
+			t.remove(t.sweepLeft)
+		} else {
+			t.sweepDue = min(t.sweepDue, last)
+		}
+	}
+}
+
+// changed does the accounting after a record's history was stepped.
+func (t *Table) changed(rec *record, bytesBefore int) {
+	t.heldBytes += rec.bytes() - bytesBefore
+	t.sweepDue = min(t.sweepDue, rec.lastExpiry())
+}
+
+func (t *Table) record(position int) *record {
+	return &t.blocks[uint(position)/blockRecords][uint(position)%blockRecords]
+}
+
+func (t *Table) hash(rule, key string) uint32 {
+	return uint32(maphash.String(t.seed, key) + 31*maphash.String(t.seed, rule))
+}
+
+func (t *Table) home(hash uint32) int { return int(uint64(hash) * uint64(len(t.slots)) >> 32) }
+
+func (t *Table) after(slot int) int {
+	if slot++; slot == len(t.slots) {
+		return 0
+	}
+	return slot
+}
+
+func (t *Table) find(hash uint32, rule, key string) *record {
+	if t.len == 0 {
+		return nil
+	}
+	for i := t.home(hash); t.slots[i] != 0; i = t.after(i) {
+		if uint32(t.slots[i]>>32) == hash {
+			if rec := t.record(int(uint32(t.slots[i])) - 1); rec.key == key && rec.rule.Value() == rule {
+				return rec
+			}
+		}
+	}
+	return nil
+}
+
+func (t *Table) insert(hash uint32, rule, key string) *record {
+	if (t.len+1)*5 > len(t.slots)*4 {
+		t.reindex(max(minSlots, len(t.slots)*3/2))
+	}
+	if t.len == len(t.blocks)*blockRecords {
+		t.blocks = append(t.blocks, new([blockRecords]record))
+	}
+	rec := t.record(t.len)
+	*rec = record{key: strings.Clone(key), rule: unique.Make(rule)}
+	t.len++
+	t.heldBytes += len(key)
+	t.place(uint64(hash)<<32 | uint64(t.len))
+	return rec
+}
+
+func (t *Table) place(slot uint64) {
+	i := t.home(uint32(slot >> 32))
+	for t.slots[i] != 0 {
+		i = t.after(i)
+	}
+	t.slots[i] = slot
+}
+
+func (t *Table) reindex(size int) {
+	old := t.slots
+	t.slots = make([]uint64, size)
+	for _, slot := range old {
+		if slot != 0 {
+			t.place(slot)
+		}
+	}
+}
+
+func (t *Table) slotOf(position int) int {
+	rec := t.record(position)
+	i := t.home(t.hash(rec.rule.Value(), rec.key))
+	for int(uint32(t.slots[i])) != position+1 {
+		i = t.after(i)
+	}
+	return i
+}
+
+func (t *Table) remove(position int) {
+	rec, last := t.record(position), t.len-1
+	t.heldBytes -= len(rec.key) + rec.bytes()
+	t.vacate(t.slotOf(position))
+	if position != last {
+		t.slots[t.slotOf(last)] -= uint64(last - position)
+		*rec = *t.record(last)
+	}
+	*t.record(last) = record{}
+	t.len--
+	if t.len%blockRecords == 0 {
+		t.blocks[t.len/blockRecords] = nil
+		t.blocks = t.blocks[:t.len/blockRecords]
+	}
+	if t.len == 0 {
+		t.blocks, t.slots = nil, nil
+	} else if len(t.slots) > minSlots && t.len*4 < len(t.slots) {
+		t.reindex(max(minSlots, t.len*2))
+	}
+}
+
+// vacate empties a slot, and moves back the slots whose probes passed over it.
+func (t *Table) vacate(hole int) {
+	distance := func(from, to int) int { return (to - from + len(t.slots)) % len(t.slots) }
+	for i := t.after(hole); t.slots[i] != 0; i = t.after(i) {
+		if distance(t.home(uint32(t.slots[i]>>32)), i) >= distance(hole, i) {
+			t.slots[hole], hole = t.slots[i], i
+		}
+	}
+	t.slots[hole] = 0
+}
