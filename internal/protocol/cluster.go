@@ -191,9 +191,6 @@ func (c *cluster) assess() *standing {
 			s.satisfied[p.ID] = true
 		}
 	}
-	if c.settled(c.self.ID) {
-		s.satisfied[c.self.ID] = true
-	}
 	switch {
 	case c.epoch == nil:
 		s.shares = int64(max(reached, c.core.cfg.Expect, len(c.view.Seeds)))

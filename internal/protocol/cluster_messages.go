@@ -162,7 +162,7 @@ func (e *Epoch) wellFormed(partitions int) bool {
 		if len(terms) == 0 || len(terms) > maxTerms {
 			return false
 		}
-		if t := e.term(p); t.Since == 0 || !e.has(t.Owner) || t.Owner == t.Backup {
+		if t := e.Term(p); t.Since == 0 || !e.has(t.Owner) || t.Owner == t.Backup {
 			return false
 		}
 	}

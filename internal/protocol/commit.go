@@ -40,10 +40,9 @@ func (p *partition) serve(t *ticket, o order, q *window.Query) {
 		return
 	}
 	if o.repeated {
-		if body := memory.find(t.id); body != nil {
-			if c, err := readCommit(body); err == nil {
-				p.conclude(t, &c, body)
-			}
+		body := memory.find(t.id)
+		if c, err := readCommit(body); err == nil && p.stillStands(&c, *q) {
+			p.conclude(t, &c, body)
 			return
 		}
 	}
@@ -55,6 +54,19 @@ func (p *partition) serve(t *ticket, o order, q *window.Query) {
 	c.append((*wire.Buffer)(&p.body))
 	memory.add(t.id, p.body)
 	p.conclude(t, &c, p.body)
+}
+
+// stillStands reports whether an earlier decision may be repeated. Consider an
+// owner that admits a call and is cut off before the copy goes out. Its successor
+// fills the limit without knowing of it, and only then inherits the record. The
+// log holds the admission by then, so it stands only if the log is within limits.
+func (p *partition) stillStands(c *commit, q window.Query) bool {
+	if !c.result.Allowed || c.result.Cause != Exact || q.Op != window.Take {
+		return true
+	}
+	q.Op, q.Cost = window.Peek, 0
+	res := p.decide(&q, ringfence.Share, nil)
+	return res.Allowed && res.Cause == Exact
 }
 
 func (p *partition) conclude(t *ticket, c *commit, body []byte) {

@@ -96,7 +96,7 @@ func New(now Now, cfg Config, out Outbox) *Core {
 	return c
 }
 
-// Receive handles one message from a peer. It may keep pointing into message.
+// Receive handles one message from a peer. It keeps no part of message.
 func (c *Core) Receive(now Now, from ID, message []byte) error {
 	r := wire.NewReader(message)
 	k := kind(r.Byte())

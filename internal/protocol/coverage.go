@@ -1,7 +1,6 @@
 package protocol
 
 import (
-	"cmp"
 	"slices"
 
 	"github.com/ringfence-go/ringfence/internal/wire"
@@ -28,6 +27,7 @@ type gap struct {
 	// lostAt is zero while a takeover waits for the term. After that, it is the
 	// latest time at which a missing admission can have been made.
 	lostAt Micros
+	lostIn uint64 // the epoch in which it was given up
 }
 
 // require adds a gap for each past term that the copy is not known to hold.
@@ -74,24 +74,31 @@ func (c *coverage) waiting() bool {
 
 // giveUp dates the gaps. Beyond maxTerms, the oldest are joined into one that
 // no holder can fill.
-func (c *coverage) giveUp(lostAt Micros) {
+func (c *coverage) giveUp(lostAt Micros, epoch uint64) {
 	for i := range c.gaps {
-		c.gaps[i].lostAt = cmp.Or(c.gaps[i].lostAt, lostAt)
+		if g := &c.gaps[i]; g.lostAt == 0 {
+			g.lostAt, g.lostIn = lostAt, epoch
+		}
 	}
 	for len(c.gaps) > maxTerms {
-		c.gaps[1] = gap{since: c.gaps[1].since, lostAt: max(c.gaps[0].lostAt, c.gaps[1].lostAt)}
+		c.gaps[1] = gap{since: c.gaps[1].since, lostAt: max(c.gaps[0].lostAt, c.gaps[1].lostAt), lostIn: epoch}
 		c.gaps = c.gaps[1:]
 	}
 }
 
-// acceptLosses drops the lost terms whose holders an operator has all forgotten.
-// Any forgetting stands for holders that are too old to have a name.
+// acceptLosses drops the lost terms whose holders an operator has forgotten.
+// A holder that cannot be forgotten, because it is too old to have a name or is
+// running without the copy, is stood for by any forgetting since the loss.
 func (c *coverage) acceptLosses(e *Epoch) {
 	c.gaps = slices.DeleteFunc(c.gaps, func(g gap) bool {
-		return g.lostAt != 0 && g.since < e.ForgotAt && !slices.ContainsFunc(g.holders[:], func(id ID) bool {
-			f, remembered := e.former(id)
-			return e.has(id) || remembered && !f.Forgotten
-		})
+		for i, id := range g.holders {
+			f, named := e.former(id)
+			switch {
+			case g.lostAt == 0, e.has(id) && !g.tried[i], named && !f.Forgotten, !named && e.ForgotAt < g.lostIn:
+				return false
+			}
+		}
+		return true
 	})
 }
 
@@ -114,6 +121,7 @@ func (c *coverage) append(b *wire.Buffer, now Micros) {
 	appendList(b, lost, func(b *wire.Buffer, g gap) {
 		b.Uint(g.since)
 		b.Int(int64(g.lostAt - now))
+		b.Uint(g.lostIn)
 		for i, id := range g.holders {
 			appendID(b, id)
 			b.Bool(g.tried[i])
@@ -124,7 +132,7 @@ func (c *coverage) append(b *wire.Buffer, now Micros) {
 func readCoverage(r *wire.Reader, now Micros) coverage {
 	c := coverage{through: r.Uint(), dropped: r.Uint()}
 	c.gaps = readList(r, func(r *wire.Reader) gap {
-		g := gap{since: r.Uint(), lostAt: max(1, now+Micros(r.Int()))}
+		g := gap{since: r.Uint(), lostAt: max(1, now+Micros(r.Int())), lostIn: r.Uint()}
 		for i := range g.holders {
 			g.holders[i], g.tried[i] = readID(r), r.Bool()
 		}

@@ -88,7 +88,8 @@ func (e *Epoch) mark() Mark {
 	return e.Mark
 }
 
-func (e *Epoch) term(partition int) Term { return e.Terms[partition][len(e.Terms[partition])-1] }
+// Term is the current term of a partition.
+func (e *Epoch) Term(partition int) Term { return e.Terms[partition][len(e.Terms[partition])-1] }
 
 func (e *Epoch) has(id ID) bool { return e != nil && hasMember(e.Roster, id) }
 
@@ -146,7 +147,7 @@ func (e *Epoch) next(ch change) *Epoch {
 		terms := slices.Clone(e.Terms[p])
 		var last Term
 		if len(terms) > 0 {
-			last = e.term(p)
+			last = e.Term(p)
 			if ch.settled(last.Owner) && (last.Backup == 0 || ch.settled(last.Backup)) {
 				terms = terms[len(terms)-1:]
 			}

@@ -92,8 +92,8 @@ func (p *partition) setStanding(now Now, s *standing) {
 		if before.epoch != nil && !e.continues(before.epoch.Mark) {
 			p.disownPast()
 		}
-		if next := (stamp{e.Lineage.Branch, e.term(p.index).Since}); next != p.stamp {
-			p.term, p.stamp, rerouted = e.term(p.index), next, true
+		if next := (stamp{e.Lineage.Branch, e.Term(p.index).Since}); next != p.stamp {
+			p.term, p.stamp, rerouted = e.Term(p.index), next, true
 			p.enterTerm(e.Terms[p.index])
 		}
 	}

@@ -52,13 +52,14 @@ func (m *callerMemory) add(id uint64, body []byte) {
 	m.records.Bytes(body)
 }
 
-func (m *callerMemory) find(id uint64) []byte {
+// find returns the newest record of a call, or nil.
+func (m *callerMemory) find(id uint64) (found []byte) {
 	for r := wire.NewReader(m.records[m.start:]); r.More(); {
 		if recorded, body := r.Uint(), r.Bytes(); recorded == id {
-			return body
+			found = body
 		}
 	}
-	return nil
+	return found
 }
 
 func (rs *recents) expire(now Micros) {

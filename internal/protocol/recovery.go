@@ -90,7 +90,7 @@ func (p *partition) recover() {
 			return
 		}
 		// The holders may be cut off together, and serve until their lease ends.
-		p.coverage.giveUp(p.now.Windows + leaseLength)
+		p.coverage.giveUp(p.now.Windows+leaseLength, p.standing.epoch.Number)
 	}
 	p.coverage.through = p.term.Since
 	p.coverage.acceptLosses(p.standing.epoch)

@@ -25,6 +25,8 @@ type Status struct {
 	Awaited          []string
 	Keys             int
 	Bytes            int64
+	// Full means that new keys are refused.
+	Full bool
 }
 
 // Status reports the state as of the last input.
@@ -34,7 +36,7 @@ func (c *Core) Status() Status {
 	defer cl.mu.Unlock()
 	s := Status{
 		Epoch: cl.epoch, Ready: cl.ready, HandedOver: cl.handedOver(),
-		Recovering: int(c.recovering.Load()), Lost: cl.holdings.lost, Keys: cl.holdings.keys, Bytes: c.bytes.Load(),
+		Recovering: int(c.recovering.Load()), Lost: cl.holdings.lost, Keys: cl.holdings.keys, Bytes: c.bytes.Load(), Full: c.full(),
 	}
 	if cl.epoch != nil {
 		for _, m := range cl.epoch.Roster {

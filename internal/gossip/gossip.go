@@ -1,0 +1,196 @@
+// Package gossip discovers nodes: by seeds at first, then by memberlist. It
+// only suggests whom to talk to; the protocol decides who is a member.
+package gossip
+
+import (
+	"cmp"
+	"context"
+	"crypto/hkdf"
+	"crypto/sha256"
+	"fmt"
+	"log/slog"
+	"maps"
+	"net/netip"
+	"slices"
+	"strconv"
+	"sync"
+	"time"
+
+	"github.com/hashicorp/memberlist"
+
+	"github.com/ringfence-go/ringfence/internal/port"
+	"github.com/ringfence-go/ringfence/internal/protocol"
+)
+
+const (
+	probeInterval = 300 * time.Millisecond
+	leaveTimeout  = 150 * time.Millisecond
+)
+
+// Config describes this node and how to find others.
+type Config struct {
+	Self    protocol.Member
+	Port    *port.Port
+	Seeds   []Seed
+	Secrets []string
+	// Probe asks who answers at an address.
+	Probe func(ctx context.Context, addr string) (protocol.Member, error)
+	// Publish takes each new view, one at a time.
+	Publish func(protocol.View)
+	Logger  *slog.Logger
+}
+
+// Gossip is one node's discovery.
+type Gossip struct {
+	cfg     Config
+	self    netip.AddrPort
+	list    *memberlist.Memberlist
+	network *network
+	changed chan struct{}
+	cancel  context.CancelFunc
+	running sync.WaitGroup
+
+	mu      sync.Mutex
+	members map[protocol.ID]protocol.Member
+	seeds   []resolvedSeed
+	targets map[string]*target // by address
+}
+
+// New joins nobody until Run.
+func New(cfg Config) (*Gossip, error) {
+	g := &Gossip{
+		cfg: cfg, self: netip.MustParseAddrPort(cfg.Self.Addr), changed: make(chan struct{}, 1),
+		members: map[protocol.ID]protocol.Member{}, seeds: make([]resolvedSeed, len(cfg.Seeds)), targets: map[string]*target{},
+	}
+	c := memberlist.DefaultLANConfig()
+	// A name per boot spares a restarted node memberlist's name conflicts.
+	c.Name = strconv.FormatUint(uint64(cfg.Self.ID), 16)
+	c.Label = "ringfence"
+	c.ProbeInterval, c.ProbeTimeout, c.AwarenessMaxMultiplier = probeInterval, probeInterval/2, 1
+	c.GossipInterval, c.PushPullInterval, c.TCPTimeout = 50*time.Millisecond, 10*time.Second, time.Second
+	c.DisableTcpPings, c.EnableCompression = true, false
+	c.Delegate, c.Events = delegate{g}, delegate{g}
+	c.Logger = slog.NewLogLogger(cfg.Logger.Handler(), slog.LevelDebug)
+	var err error
+	if c.Keyring, err = keyring(cfg.Secrets); err != nil {
+		return nil, err
+	}
+	g.network = newNetwork(cfg.Port, g.self)
+	c.Transport = g.network
+	if g.list, err = memberlist.Create(c); err != nil {
+		_ = g.network.Shutdown()
+		return nil, fmt.Errorf("starting gossip: %w", err)
+	}
+	return g, nil
+}
+
+func keyring(secrets []string) (ring *memberlist.Keyring, err error) {
+	keys := make([][]byte, len(secrets))
+	for i, secret := range secrets {
+		if keys[i], err = hkdf.Key(sha256.New, []byte(secret), nil, "ringfence gossip key", 32); err != nil {
+			return nil, err
+		}
+	}
+	if len(keys) > 0 {
+		return memberlist.NewKeyring(keys, keys[0])
+	}
+	return nil, nil
+}
+
+// Run starts looking for other nodes, in the background until Close.
+func (g *Gossip) Run() {
+	var ctx context.Context
+	ctx, g.cancel = context.WithCancel(context.Background())
+	for i := range g.cfg.Seeds {
+		g.running.Go(func() { g.keepResolving(ctx, i) })
+	}
+	g.running.Go(func() {
+		ticker := time.NewTicker(retryEvery)
+		defer ticker.Stop()
+		for ctx.Err() == nil {
+			g.visitTargets(ctx)
+			g.cfg.Publish(g.view())
+			select {
+			case <-g.changed:
+			case <-ticker.C:
+			case <-ctx.Done():
+			}
+		}
+	})
+}
+
+// update changes the state and wakes the publisher. It does not block, because
+// memberlist calls it under a lock of its own.
+func (g *Gossip) update(change func()) {
+	g.mu.Lock()
+	change()
+	g.mu.Unlock()
+	select {
+	case g.changed <- struct{}{}:
+	default:
+	}
+}
+
+func (g *Gossip) view() protocol.View {
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	v := protocol.View{Members: slices.Collect(maps.Values(g.members)), SeedsTried: true}
+	for _, t := range g.targets {
+		if t.answer.ID != 0 {
+			v.Members = append(v.Members, t.answer)
+		}
+	}
+	seen := map[*target]bool{}
+	for _, seed := range g.seeds {
+		v.SeedsTried = v.SeedsTried && seed.tried
+		if len(seed.addrs) == 0 {
+			v.Seeds = append(v.Seeds, protocol.Member{})
+		}
+		for _, addr := range seed.addrs {
+			t := cmp.Or(g.targets[addr], &target{})
+			if !seen[t] && (t.answer.ID == 0 || !slices.Contains(v.Seeds, t.answer)) {
+				v.Seeds, seen[t] = append(v.Seeds, t.answer), true
+			}
+		}
+	}
+	return v
+}
+
+// Close tells the others that this node is going, and stops. It follows Run.
+func (g *Gossip) Close() {
+	g.cancel()
+	// Peers find out in other ways too, so a leave that times out does no harm.
+	_ = g.list.Leave(leaveTimeout)
+	_ = g.list.Shutdown()
+	g.running.Wait()
+	// memberlist does not wait for a probe in flight, which lasts one interval.
+	time.Sleep(time.Until(g.network.lastWrite().Add(probeInterval)))
+}
+
+// delegate copies what it needs at once: memberlist's nodes are live state.
+type delegate struct{ g *Gossip }
+
+func memberOf(n *memberlist.Node) protocol.Member {
+	id, _ := strconv.ParseUint(n.Name, 16, 64)
+	return protocol.Member{ID: protocol.ID(id), Name: string(n.Meta), Addr: n.Address()}
+}
+
+func (d delegate) NotifyJoin(n *memberlist.Node) {
+	m := memberOf(n)
+	d.g.update(func() { d.g.members[m.ID] = m })
+}
+
+func (d delegate) NotifyLeave(n *memberlist.Node) {
+	m := memberOf(n)
+	d.g.update(func() {
+		d.g.lose(m)
+		delete(d.g.members, m.ID)
+	})
+}
+
+func (d delegate) NodeMeta(int) []byte           { return []byte(d.g.cfg.Self.Name) }
+func (delegate) NotifyUpdate(*memberlist.Node)   {}
+func (delegate) NotifyMsg([]byte)                {}
+func (delegate) GetBroadcasts(int, int) [][]byte { return nil }
+func (delegate) LocalState(bool) []byte          { return nil }
+func (delegate) MergeRemoteState([]byte, bool)   {}

@@ -1,0 +1,164 @@
+package sim
+
+import (
+	"encoding/binary"
+	"slices"
+	"time"
+
+	"github.com/ringfence-go/ringfence/internal/protocol"
+)
+
+type route struct{ from, to string }
+
+type network struct {
+	delay time.Duration
+	// While stormy, messages are lost and delayed at random, and gossip lies.
+	stormy  bool
+	cuts    map[route]bool
+	streams map[[2]protocol.ID]*stream
+}
+
+// A stream delivers in order, and loses what is in flight when it breaks.
+type stream struct {
+	generation int
+	lastDue    time.Duration
+	// stalled holds what was sent into a cut, as a socket's buffer would.
+	stalled []func()
+}
+
+const maxStalled = 64
+
+func (w *world) latency() time.Duration {
+	if w.network.stormy && w.chance(0.01) {
+		return w.between(0, 2*sec)
+	}
+	return w.between(w.network.delay/2, w.network.delay)
+}
+
+func (w *world) stream(from, to *node) *stream {
+	key := [2]protocol.ID{from.ID, to.ID}
+	if w.network.streams[key] == nil {
+		w.network.streams[key] = &stream{}
+	}
+	return w.network.streams[key]
+}
+
+func (w *world) connected(a, b string) bool {
+	return !w.network.cuts[route{a, b}] && !w.network.cuts[route{b, a}]
+}
+
+func (n *node) Link(m protocol.Member) { n.links = append(n.links, m) }
+
+func (n *node) Unlink(id protocol.ID) {
+	n.links = slices.DeleteFunc(n.links, func(m protocol.Member) bool { return m.ID == id })
+}
+
+func (n *node) Send(to protocol.ID, message []byte) {
+	w, receiver := n.world, n.world.byID[to]
+	_, _ = w.trace.Write(binary.AppendVarint(nil, int64(w.now)))
+	_, _ = w.trace.Write(message)
+	linked := slices.ContainsFunc(n.links, func(m protocol.Member) bool { return m.ID == to })
+	if !linked || receiver.dead || w.network.stormy && w.chance(0.05) {
+		return
+	}
+	s := w.stream(n, receiver)
+	message, generation := slices.Clone(message), s.generation
+	transmit := func() {
+		s.lastDue = max(s.lastDue, w.now+w.latency())
+		w.after(s.lastDue-w.now, func() {
+			receiver.do(func() {
+				// What a node sent just before it died may never have left it.
+				if s.generation != generation || n.silent {
+					return
+				}
+				if err := receiver.core.Receive(receiver.now(), n.ID, message); err != nil {
+					w.failf("%s could not read %s: %v", receiver.Name, n.Name, err)
+				}
+			})
+		})
+	}
+	if !w.network.cuts[route{n.Addr, receiver.Addr}] {
+		transmit()
+	} else if len(s.stalled) < maxStalled {
+		s.stalled = append(s.stalled, transmit)
+	}
+}
+
+func (w *world) breakStream(from, to *node) {
+	w.logf("the stream from %s to %s breaks", from.Name, to.Name)
+	w.stream(from, to).generation++
+}
+
+func (w *world) cut(from, to []*node) {
+	for _, a := range from {
+		for _, b := range to {
+			w.logf("cut %s -> %s", a.Addr, b.Addr)
+			w.network.cuts[route{a.Addr, b.Addr}] = true
+		}
+	}
+}
+
+func (w *world) split(a, b []*node) {
+	w.cut(a, b)
+	w.cut(b, a)
+}
+
+// heal mends every cut. Some streams then deliver what they held, very late.
+func (w *world) heal() {
+	w.logf("heal")
+	clear(w.network.cuts)
+	for _, from := range w.nodes {
+		for _, to := range w.nodes {
+			s := w.network.streams[[2]protocol.ID{from.ID, to.ID}]
+			if s == nil || len(s.stalled) == 0 {
+				continue
+			}
+			if w.chance(0.5) {
+				for _, transmit := range s.stalled {
+					transmit()
+				}
+			}
+			s.stalled = nil
+		}
+	}
+}
+
+// redial reports what dialling each dead peer would show.
+func (n *node) redial() {
+	w := n.world
+	for _, m := range slices.Clone(n.links) {
+		if !w.byID[m.ID].dead || !w.connected(n.Addr, m.Addr) {
+			continue
+		}
+		switch there := w.at(m.Addr); {
+		case !there.dead && !there.frozen:
+			n.core.Replaced(n.now(), m.ID)
+		case there.dead && !there.silent:
+			n.core.Refused(n.now(), m.ID)
+		}
+	}
+}
+
+// discover stands in for gossip and seeds. In a storm, gossip names the dead
+// and leaves out the living.
+func (n *node) discover() {
+	w := n.world
+	answers := func(other *node) bool {
+		return other != nil && !other.dead && !other.frozen && w.connected(n.Addr, other.Addr)
+	}
+	view := protocol.View{SeedsTried: true}
+	for _, other := range w.nodes {
+		if answers(other) != (w.network.stormy && w.chance(0.3)) {
+			view.Members = append(view.Members, other.Member)
+		}
+	}
+	for _, addr := range w.seeds {
+		var answer protocol.Member
+		if seed := w.at(addr); answers(seed) {
+			answer = seed.Member
+		}
+		view.Seeds = append(view.Seeds, answer)
+	}
+	n.core.SetView(n.now(), view)
+	n.redial()
+}

@@ -1,0 +1,159 @@
+// Package node is the embeddable limiter. Nodes find each other by gossip, and
+// keep each key's count on two of them, so that it survives deploys and crashes.
+package node
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"math/rand/v2"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/ringfence-go/ringfence"
+	"github.com/ringfence-go/ringfence/internal/protocol"
+	"github.com/ringfence-go/ringfence/internal/ruleset"
+	"github.com/ringfence-go/ringfence/ring"
+	"github.com/ringfence-go/ringfence/window"
+)
+
+// A Node is a ringfence.Limiter, and is safe for concurrent use.
+type Node struct {
+	cfg     Config
+	self    protocol.Member
+	clock   clock
+	core    *protocol.Core
+	network *network // nil for a node that opens no socket
+	rules   atomic.Pointer[ruleset.Set]
+	waiters sync.Pool
+
+	ready      chan struct{}
+	closing    atomic.Bool
+	handedOver chan struct{}
+	closed     chan struct{}
+	close      func() error
+	running    sync.WaitGroup
+}
+
+var _ ringfence.Limiter = (*Node)(nil)
+
+// Start returns at once, while joining goes on behind. Calls made meanwhile wait
+// for it, up to Config.Timeout. The node runs until Close, whatever becomes of ctx.
+func Start(ctx context.Context, cfg Config) (*Node, error) {
+	cfg, err := cfg.withDefaults()
+	if err = cmp.Or(err, ctx.Err()); err != nil {
+		return nil, err
+	}
+	rules, err := ruleset.New(cfg.Rules)
+	if err != nil {
+		return nil, err
+	}
+	n := &Node{
+		cfg: cfg, clock: newClock(cfg.Clock), self: protocol.Member{ID: protocol.ID(rand.Uint64() | 1), Name: cfg.Name},
+		ready: make(chan struct{}), handedOver: make(chan struct{}), closed: make(chan struct{}),
+	}
+	n.rules.Store(rules)
+	n.close = sync.OnceValue(n.leave)
+	if cfg.Bind == "" {
+		n.self.Name = cmp.Or(cfg.Name, "local")
+	} else if n.network, err = listen(n); err != nil {
+		return nil, err
+	}
+	n.core = protocol.New(n.clock.now(), protocol.Config{
+		Self: n.self, Partitions: ring.Partitions, Alone: n.network == nil, Expect: cfg.Expect,
+		Timeout: window.Span(cfg.Timeout), MaxBytes: cfg.MaxMemory,
+		// The date only makes the older of two clusters the likelier to win.
+		ClusterID: uint64(time.Now().UnixMicro()), Seed: rand.Uint64(),
+	}, n.network)
+	if n.network != nil {
+		n.network.run()
+	}
+	n.running.Go(n.keepTime)
+	return n, nil
+}
+
+func (n *Node) keepTime() {
+	ticker := time.NewTicker(protocol.TickEvery.Duration())
+	defer ticker.Stop()
+	becomeReady := sync.OnceFunc(func() { close(n.ready) })
+	finishHandover := sync.OnceFunc(func() { close(n.handedOver) })
+	var events eventLog
+	for {
+		n.core.Tick(n.clock.now())
+		status := n.core.Status()
+		if status.Ready {
+			becomeReady()
+		}
+		if status.HandedOver {
+			finishHandover()
+		}
+		events.note(n, status)
+		select {
+		case <-ticker.C:
+		case <-n.closed:
+			return
+		}
+	}
+}
+
+// WaitReady waits until the node has joined and has its copies. If ctx ends
+// first, the error says what the node is waiting for.
+func (n *Node) WaitReady(ctx context.Context) error {
+	select {
+	case <-n.ready:
+	case <-n.closed:
+	case <-ctx.Done():
+	}
+	switch status := n.core.Status(); {
+	case n.closing.Load():
+		return ringfence.ErrClosed
+	case !status.Ready:
+		return fmt.Errorf("%w (%s)", ctx.Err(), cmp.Or(n.waitingFor(status), "fetching copies"))
+	}
+	return nil
+}
+
+// SetRules replaces the rules and keeps every count. On an error the old rules stay.
+func (n *Node) SetRules(rules []ringfence.Rule) error {
+	set, err := ruleset.New(rules)
+	if err == nil {
+		n.rules.Store(set)
+	}
+	return err
+}
+
+// Forget declares the absent node of that name gone for good, and accepts the
+// loss of what only it held. A minority then no longer waits for it. If that
+// node is in fact running and cut off, both sides will admit the whole limit.
+func (n *Node) Forget(name string) error {
+	if err := n.core.Forget(n.clock.now(), name); err != nil {
+		return ruleset.Invalid(err.Error())
+	}
+	return nil
+}
+
+// Close hands the node's counts to the others, leaves, and frees everything.
+// Calls in flight finish, and later ones fail with ringfence.ErrClosed. An error
+// means that the handover ran out of time, which the others take as a crash.
+func (n *Node) Close() error { return n.close() }
+
+func (n *Node) leave() (err error) {
+	n.closing.Store(true)
+	if n.network != nil {
+		n.core.Leave(n.clock.now())
+		select {
+		case <-n.handedOver:
+		case <-time.After(n.cfg.LeaveTimeout):
+			err = errors.New("left before the counts were handed over: " + cmp.Or(n.core.Status().Waiting, "copying took too long"))
+		}
+	}
+	n.core.Stop(n.clock.now())
+	close(n.closed)
+	n.running.Wait()
+	if n.network != nil {
+		n.network.close()
+	}
+	return err
+}
