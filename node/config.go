@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"log/slog"
 	"net/netip"
+	"slices"
 	"strings"
 	"time"
 
@@ -42,6 +43,8 @@ type Config struct {
 	// Secret encrypts gossip and gives peers mutual TLS. Any address but a
 	// loopback one needs it. Use random text of MinSecretBytes or more.
 	Secret string
+	// OtherSecrets are accepted from peers too, while the secret is changed.
+	OtherSecrets []string
 
 	// Timeout is how long a call waits for an exact answer before its rule's
 	// OnDegraded policy gives one. Zero means 3s, which outlasts a takeover.
@@ -66,8 +69,8 @@ func (c Config) withDefaults() (Config, error) {
 		return c, errors.New("the leave timeout, the memory cap and expect cannot be negative")
 	case c.Bind == "" && (len(c.Join) > 0 || c.Expect > 1 || c.Advertise != ""):
 		return c, errors.New("a node needs a bind address to be part of a cluster")
-	case c.Secret != "" && len(c.Secret) < MinSecretBytes:
-		return c, fmt.Errorf("the cluster secret has %d bytes; it needs %d or more", len(c.Secret), MinSecretBytes)
+	case slices.ContainsFunc(c.secrets(), func(s string) bool { return len(s) < MinSecretBytes }):
+		return c, fmt.Errorf("a cluster secret needs %d bytes or more", MinSecretBytes)
 	}
 	c.Timeout = cmp.Or(c.Timeout, 3*time.Second)
 	c.LeaveTimeout = cmp.Or(c.LeaveTimeout, 15*time.Second)
@@ -77,10 +80,10 @@ func (c Config) withDefaults() (Config, error) {
 }
 
 func (c Config) secrets() []string {
-	if c.Secret == "" {
+	if c.Secret == "" && len(c.OtherSecrets) == 0 {
 		return nil
 	}
-	return []string{c.Secret}
+	return append([]string{c.Secret}, c.OtherSecrets...)
 }
 
 // addresses leaves the advertised port zero if it is to be the bound one.

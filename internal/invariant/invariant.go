@@ -49,11 +49,11 @@ type Report struct {
 }
 
 // Check holds each key of the history to the limit.
-func Check(limit Limit, history []Call) (r Report) {
+func Check(limit Limit, history []Call) Report {
+	r := Tally(history)
 	byKey := map[string][]Call{}
 	for _, c := range history {
 		byKey[c.Key] = append(byKey[c.Key], c)
-		r.count(c)
 	}
 	for _, key := range slices.Sorted(maps.Keys(byKey)) {
 		peak, at := peakOf(limit.Window, byKey[key])
@@ -69,18 +69,31 @@ func Check(limit Limit, history []Call) (r Report) {
 	return r
 }
 
-func (r *Report) count(c Call) {
-	r.Calls++
-	r.Slowest = max(r.Slowest, c.End-c.Start)
-	switch {
-	case c.Failed:
-		r.Failed++
-	case c.Degraded:
-		r.Degraded++
-	case c.Allowed:
-		r.Admitted++
-	default:
-		r.Denied++
+// Tally counts outcomes, and checks nothing.
+func Tally(history []Call) (r Report) {
+	for _, c := range history {
+		r.Calls++
+		r.Slowest = max(r.Slowest, c.End-c.Start)
+		switch {
+		case c.Failed:
+			r.Failed++
+		case c.Degraded:
+			r.Degraded++
+		case c.Allowed:
+			r.Admitted++
+		default:
+			r.Denied++
+		}
+	}
+	return r
+}
+
+// Add includes the report on other keys.
+func (r *Report) Add(o Report) {
+	*r = Report{
+		Calls: r.Calls + o.Calls, Admitted: r.Admitted + o.Admitted, Denied: r.Denied + o.Denied,
+		Degraded: r.Degraded + o.Degraded, Failed: r.Failed + o.Failed, Peak: max(r.Peak, o.Peak), Over: r.Over + o.Over,
+		Needless: r.Needless + o.Needless, Slowest: max(r.Slowest, o.Slowest), Example: cmp.Or(r.Example, o.Example),
 	}
 }
 

@@ -39,8 +39,11 @@ type Call struct {
 	partition          *partition
 	id                 uint64
 	deadline, resendAt Micros
-	sent               bool
+	tries              int
 }
+
+// Tries is how often the call was put to an owner.
+func (c *Call) Tries() int { return c.tries }
 
 // DecideLocal answers a query of local scope.
 func (c *Core) DecideLocal(now Now, q *window.Query, policy ringfence.Policy) Result {
@@ -69,7 +72,7 @@ func (c *Core) Submit(now Now, call *Call) {
 	p := c.partitionOf(&call.Query)
 	p.lock(now)
 	defer p.unlock()
-	call.partition, call.deadline, call.sent = p, p.now.Timers+c.cfg.Timeout, false
+	call.partition, call.deadline, call.tries = p, p.now.Timers+c.cfg.Timeout, 0
 	p.calls.add(call)
 	if p.calls.open > maxOpenCalls {
 		p.end(call, p.degrade(call, TimedOut))
@@ -123,7 +126,7 @@ func (p *partition) pursue(call *Call, resend bool) {
 	case p.now.Timers >= call.deadline:
 		p.end(call, p.degrade(call, TimedOut))
 	case p.term.Owner == 0:
-	case !call.sent || resend || p.now.Timers >= call.resendAt:
+	case call.tries == 0 || resend || p.now.Timers >= call.resendAt:
 		p.sendCall(call)
 	}
 }
@@ -134,8 +137,8 @@ func (p *partition) sendCall(call *Call) {
 		return
 	}
 	t := p.ticket(call.id, p.calls.floor, call.deadline-p.now.Timers)
-	o := order{policy: call.Policy, repeated: call.sent}
-	call.sent, call.resendAt = true, p.now.Timers+resendAfter
+	o := order{policy: call.Policy, repeated: call.tries > 0}
+	call.tries, call.resendAt = call.tries+1, p.now.Timers+resendAfter
 	if p.term.Owner == p.self {
 		p.serve(&t, o, &call.Query)
 		return

@@ -74,8 +74,8 @@ func (n *node) call(r *rule, key string, cost int64) {
 	c.Done = func() {
 		took := w.now - c.seen.Start
 		c.seen.Allowed, c.seen.Degraded = c.Result.Allowed, c.Result.Cause != protocol.Exact
-		if (w.load.wild || w.load.patience > healthyPatience) && took > 3*w.network.delay {
-			c.seen.Doubts = 1 + int(took/sec)
+		if w.load.wild || w.load.patience > healthyPatience {
+			c.seen.Doubts = max(0, c.Tries()-1)
 		}
 		n.endCall(c)
 		if !c.troubled && !w.load.wild && (c.seen.Degraded || took > w.load.patience) {
@@ -97,7 +97,7 @@ func (n *node) endCall(c *openCall) {
 
 func (n *node) failOpenCalls() {
 	for len(n.open) > 0 {
-		n.open[0].seen.Failed = true
+		n.open[0].seen.Failed, n.open[0].seen.Doubts = true, n.open[0].Tries()
 		n.endCall(n.open[0])
 	}
 }

@@ -1,0 +1,30 @@
+package cli
+
+import (
+	"context"
+	"encoding/json"
+	"fmt"
+)
+
+type forgetCommand struct {
+	Node   string      `arg:"" help:"The absent node's name, as /v1/cluster and the log give it."`
+	Remote remoteFlags `embed:""`
+}
+
+func (*forgetCommand) Help() string {
+	return `Lets a minority go on without that node, and accepts the loss of the counts that only it held, so answers on them stop being degraded.
+
+Use it only for a node that is really gone. If it is running behind a network cut, both sides will admit the whole limit.`
+}
+
+func (c *forgetCommand) Run(ctx context.Context, streams Streams) error {
+	body, err := json.Marshal(map[string]string{"node": c.Node})
+	if err != nil {
+		return err
+	}
+	if _, err := c.Remote.call(ctx, "/v1/forget", body); err != nil {
+		return err
+	}
+	fmt.Fprintf(streams.Out, "%q is forgotten\n", c.Node)
+	return nil
+}

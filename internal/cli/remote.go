@@ -1,0 +1,60 @@
+package cli
+
+import (
+	"bytes"
+	"cmp"
+	"context"
+	"encoding/json"
+	"fmt"
+	"io"
+	"net/http"
+	"strings"
+	"time"
+)
+
+const (
+	remoteTimeout  = 15 * time.Second
+	maxAnswerBytes = 8 << 20
+)
+
+// remoteFlags say which running node a command talks to.
+type remoteFlags struct {
+	HTTP           string `name:"http" default:"127.0.0.1:8080" placeholder:"ADDR" help:"The node's HTTP API, as host:port or a URL. Default: ${default}."`
+	TokenFile      string `placeholder:"FILE" help:"A file whose first line is the API token."`
+	AdminTokenFile string `placeholder:"FILE" help:"The same, used in preference to --token-file."`
+}
+
+// call posts the body, or gets the path if there is none, and returns the JSON
+// of any answer that is not an error.
+func (f remoteFlags) call(ctx context.Context, path string, body []byte) (json.RawMessage, error) {
+	ctx, cancel := context.WithTimeout(ctx, remoteTimeout)
+	defer cancel()
+	base, method := strings.TrimSuffix(f.HTTP, "/"), http.MethodPost
+	if !strings.Contains(base, "://") {
+		base = "http://" + base
+	}
+	if body == nil {
+		method = http.MethodGet
+	}
+	req, err := http.NewRequestWithContext(ctx, method, base+path, bytes.NewReader(body))
+	if err != nil {
+		return nil, fmt.Errorf("--http: %w", err)
+	}
+	if tokens, err := readSecrets("the token file", cmp.Or(f.AdminTokenFile, f.TokenFile)); err != nil {
+		return nil, err
+	} else if len(tokens) > 0 {
+		req.Header.Set("Authorization", "Bearer "+tokens[0])
+	}
+	res, err := http.DefaultClient.Do(req)
+	if err != nil {
+		return nil, fmt.Errorf("is limiterd running at %s? %w", f.HTTP, err)
+	}
+	defer res.Body.Close()
+	answer, err := io.ReadAll(io.LimitReader(res.Body, maxAnswerBytes))
+	if err != nil || res.StatusCode == http.StatusOK || res.StatusCode == http.StatusTooManyRequests {
+		return answer, err
+	}
+	var failure struct{ Error string }
+	_ = json.Unmarshal(answer, &failure) // without a message, the status has to do
+	return nil, fmt.Errorf("%s", cmp.Or(failure.Error, res.Status))
+}

@@ -1,0 +1,132 @@
+package cli
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"log/slog"
+	"strings"
+	"time"
+
+	"github.com/dustin/go-humanize"
+
+	"github.com/ringfence-go/ringfence/internal/server"
+	"github.com/ringfence-go/ringfence/node"
+	"github.com/ringfence-go/ringfence/rules"
+)
+
+// drainTimeout is how long calls in flight get at shutdown, before the handover.
+const drainTimeout = 4 * time.Second
+
+type serveCommand struct {
+	Rules string `placeholder:"FILE" help:"The rules file. Without one, requests must bring their own limits."`
+
+	Cluster clusterFlags `embed:"" group:"Cluster"`
+	API     apiFlags     `embed:"" group:"APIs"`
+
+	Timeout   time.Duration `default:"3s" help:"How long a call waits for an exact answer before its rule's on_degraded policy gives one."`
+	MaxMemory byteSize      `default:"2GiB" help:"The cap on memory for counts. New keys are refused from two thirds of it."`
+	LogLevel  slog.Level    `default:"info" help:"One of debug, info, warn, error."`
+	LogFormat string        `default:"text" enum:"text,json" help:"One of text, json."`
+}
+
+type clusterFlags struct {
+	Bind         string        `default:"127.0.0.1:7946" placeholder:"IP:PORT" help:"Gossip and peer traffic, TCP and UDP. Any address but loopback needs --secret-file. Default: ${default}."`
+	Advertise    string        `placeholder:"IP[:PORT]" help:"Where peers reach this node. Default: --bind or, for 0.0.0.0, this host's private address."`
+	Join         []string      `placeholder:"HOST[:PORT]" help:"Seeds, as addresses or DNS names. Every node may be given the same list."`
+	Expect       int           `placeholder:"N" help:"Found no cluster of fewer nodes. Set it when seeds come from DNS."`
+	Name         string        `help:"Unique in the cluster. Default: the advertised address."`
+	SecretFile   string        `placeholder:"FILE" help:"The cluster secret, which encrypts gossip and gives peers mutual TLS."`
+	LeaveTimeout time.Duration `default:"15s" help:"How long a stopping node may take to hand its counts over."`
+}
+
+type byteSize int64
+
+func (b *byteSize) UnmarshalText(text []byte) error {
+	n, err := humanize.ParseBytes(string(text))
+	if err != nil || n < 1<<20 || n > 1<<50 {
+		return fmt.Errorf("%q is not a size of 1MiB or more, like 512MiB", text)
+	}
+	*b = byteSize(n)
+	return nil
+}
+
+func (*serveCommand) Help() string {
+	return `Everything listens on loopback unless told otherwise. On SIGTERM or Ctrl-C the node hands its counts to the others before it exits.
+
+One node:
+
+    limiterd serve --rules rules.yaml
+    curl localhost:8080/v1/allow -d '{"rule": "vendor", "key": "acme"}'
+
+One of several hosts:
+
+    limiterd serve --rules rules.yaml --bind 192.0.2.1:7946 --join 192.0.2.1,192.0.2.2,192.0.2.3 \
+        --secret-file secret --token-file token`
+}
+
+func (c *serveCommand) Run(ctx context.Context, streams Streams) error {
+	logger := c.logger(streams)
+	cfg, err := c.nodeConfig(logger)
+	if err != nil {
+		return err
+	}
+	api, err := c.API.listen(c.Cluster.Bind, logger)
+	if err != nil {
+		return err
+	}
+	n, err := node.Start(ctx, cfg)
+	if errors.Is(err, node.ErrSecretRequired) {
+		err = fmt.Errorf("%w; give every node the same --secret-file, made with: openssl rand -hex 32", err)
+	}
+	if err != nil {
+		return errors.Join(err, api.HTTP.Close(), api.GRPC.Close())
+	}
+	api.Limiter, api.Cluster = n, n
+	logger.Info("serving", "http", api.HTTP.Addr(), "grpc", api.GRPC.Addr(), "cluster", n.Addr(), "rules", len(cfg.Rules))
+	warnIfLocked(api)
+	return errors.Join(serveUntilDone(ctx, api), n.Close())
+}
+
+func serveUntilDone(ctx context.Context, api server.Config) (err error) {
+	s := server.Start(api)
+	select {
+	case <-ctx.Done():
+	case err = <-s.Failed():
+	}
+	api.Logger.Info("stopping")
+	drain, cancel := context.WithTimeout(context.WithoutCancel(ctx), drainTimeout)
+	defer cancel()
+	s.Shutdown(drain)
+	return err
+}
+
+func (c *serveCommand) logger(streams Streams) *slog.Logger {
+	options := &slog.HandlerOptions{Level: c.LogLevel}
+	if c.LogFormat == "json" {
+		return slog.New(slog.NewJSONHandler(streams.Err, options))
+	}
+	return slog.New(slog.NewTextHandler(streams.Err, options))
+}
+
+func (c *serveCommand) nodeConfig(logger *slog.Logger) (cfg node.Config, err error) {
+	f := c.Cluster
+	cfg = node.Config{
+		Bind: f.Bind, Advertise: f.Advertise, Expect: f.Expect, Name: f.Name, LeaveTimeout: f.LeaveTimeout,
+		Timeout: c.Timeout, MaxMemory: int64(c.MaxMemory), Logger: logger,
+	}
+	for _, seeds := range f.Join {
+		cfg.Join = append(cfg.Join, strings.Fields(seeds)...)
+	}
+	secrets, err := readSecrets("--secret-file", f.SecretFile)
+	if err != nil {
+		return cfg, err
+	}
+	if len(secrets) > 0 {
+		cfg.Secret, cfg.OtherSecrets = secrets[0], secrets[1:]
+	}
+	if c.Rules != "" {
+		cfg.Rules, err = rules.Load(c.Rules)
+	}
+	return cfg, err
+}

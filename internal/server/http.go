@@ -1,0 +1,117 @@
+package server
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"log/slog"
+	"net/http"
+	"strconv"
+	"time"
+
+	"github.com/ringfence-go/ringfence"
+)
+
+// A handler writes its answer, or returns the error that is to be the answer.
+type handler func(http.ResponseWriter, *http.Request) error
+
+type route struct {
+	method string
+	needs  level
+	handle handler
+}
+
+func (s *Server) routes() map[string]route {
+	return map[string]route{
+		"/v1/allow":   {http.MethodPost, deciding, s.allow},
+		"/v1/cluster": {http.MethodGet, trusted, s.cluster},
+		"/v1/forget":  {http.MethodPost, admin, s.forget},
+		"/healthz":    {http.MethodGet, anyone, s.healthz},
+		"/readyz":     {http.MethodGet, anyone, s.readyz},
+	}
+}
+
+func (s *Server) newHTTP() *http.Server {
+	routes, g, origins := s.routes(), newGate(s.cfg.Access, s.cfg.HTTP.Addr()), http.NewCrossOriginProtection()
+	serve := func(w http.ResponseWriter, r *http.Request) error {
+		rt, found := routes[r.URL.Path]
+		authorization := r.Header.Get("Authorization")
+		switch {
+		case !found:
+			return httpError{http.StatusNotFound, errors.New("there is no such path")}
+		case r.Method != rt.method && (r.Method != http.MethodHead || rt.method != http.MethodGet):
+			w.Header().Set("Allow", rt.method)
+			return httpError{http.StatusMethodNotAllowed, fmt.Errorf("%s takes %s", r.URL.Path, rt.method)}
+		}
+		if err := g.admit(rt.needs, authorization); errors.Is(err, errNotAdmin) {
+			return httpError{http.StatusForbidden, err}
+		} else if err != nil {
+			w.Header().Set("WWW-Authenticate", "Bearer")
+			return httpError{http.StatusUnauthorized, err}
+		}
+		if err := cmp.Or(g.admitHost(r.Host, authorization), origins.Check(r)); err != nil && rt.needs != anyone {
+			return httpError{http.StatusForbidden, err}
+		}
+		return rt.handle(w, r)
+	}
+	return &http.Server{
+		Handler: http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+			if err := serve(w, r); err != nil {
+				writeError(w, err)
+			}
+		}),
+		MaxHeaderBytes: maxHeaderBytes, ReadHeaderTimeout: headerTimeout, ReadTimeout: readTimeout,
+		WriteTimeout: callTimeout, IdleTimeout: idleTimeout,
+		ErrorLog: slog.NewLogLogger(s.cfg.Logger.Handler(), slog.LevelDebug),
+	}
+}
+
+func (s *Server) allow(w http.ResponseWriter, r *http.Request) error {
+	var body requestJSON
+	if err := readJSON(w, r, &body); err != nil {
+		return err
+	}
+	d, err := s.cfg.Limiter.Allow(r.Context(), body.request())
+	if err != nil {
+		return err
+	}
+	return writeJSON(w, verdictStatus(w, d), asJSON(d))
+}
+
+// verdictStatus also sets Retry-After.
+func verdictStatus(w http.ResponseWriter, d ringfence.Decision) int {
+	if d.Allowed {
+		return http.StatusOK
+	}
+	w.Header().Set("Retry-After", strconv.FormatInt(roundUp(d.RetryAfter, time.Second), 10))
+	return http.StatusTooManyRequests
+}
+
+func (s *Server) cluster(w http.ResponseWriter, _ *http.Request) error {
+	return writeJSON(w, http.StatusOK, s.cfg.Cluster.Status())
+}
+
+func (s *Server) forget(w http.ResponseWriter, r *http.Request) error {
+	var body struct {
+		Node string `json:"node"`
+	}
+	if err := readJSON(w, r, &body); err != nil {
+		return err
+	}
+	if err := s.cfg.Cluster.Forget(body.Node); err != nil {
+		return err
+	}
+	return writeJSON(w, http.StatusOK, body)
+}
+
+func (s *Server) healthz(w http.ResponseWriter, _ *http.Request) error {
+	return writeJSON(w, http.StatusOK, map[string]bool{"alive": true})
+}
+
+// readyz needs no token, so it leaves the reason to /v1/cluster and the log.
+func (s *Server) readyz(w http.ResponseWriter, _ *http.Request) error {
+	if !s.cfg.Cluster.Status().Ready {
+		return httpError{http.StatusServiceUnavailable, errors.New("not ready; /v1/cluster and the log say why")}
+	}
+	return writeJSON(w, http.StatusOK, map[string]bool{"ready": true})
+}

@@ -1,0 +1,96 @@
+// Package server serves a Limiter over HTTP and gRPC.
+package server
+
+import (
+	"context"
+	"crypto/tls"
+	"errors"
+	"log/slog"
+	"net"
+	"net/http"
+	"sync"
+	"time"
+
+	"golang.org/x/net/netutil"
+	"google.golang.org/grpc"
+
+	"github.com/ringfence-go/ringfence"
+	"github.com/ringfence-go/ringfence/node"
+)
+
+// What a client may send and how slowly. docs/api.md states the same.
+const (
+	maxBodyBytes   = 256 << 10
+	maxHeaderBytes = 64 << 10
+	maxConnections = 10_000 // per listener
+	maxStreams     = 1024   // per gRPC connection
+	headerTimeout  = 5 * time.Second
+	readTimeout    = 10 * time.Second
+	callTimeout    = 75 * time.Second
+	idleTimeout    = 2 * time.Minute
+)
+
+// A Cluster is what an operator can see and do.
+type Cluster interface {
+	Status() node.Status
+	Forget(name string) error
+}
+
+// Config is what to serve, and to whom.
+type Config struct {
+	Limiter    ringfence.Limiter
+	Cluster    Cluster
+	HTTP, GRPC net.Listener
+	Access     Access
+	// TLS, if set, is for both listeners.
+	TLS    *tls.Config
+	Logger *slog.Logger
+}
+
+// A Server owns its listeners.
+type Server struct {
+	cfg     Config
+	http    *http.Server
+	grpc    *grpc.Server
+	failed  chan error
+	running sync.WaitGroup
+	// stopping ends the streams that would otherwise outlast a shutdown.
+	stopping context.Context
+	stop     context.CancelFunc
+}
+
+// Start serves in the background until Shutdown.
+func Start(cfg Config) *Server {
+	s := &Server{cfg: cfg, failed: make(chan error, 2)}
+	s.stopping, s.stop = context.WithCancel(context.Background())
+	s.http, s.grpc = s.newHTTP(), s.newGRPC()
+	s.running.Go(func() {
+		listener := netutil.LimitListener(cfg.HTTP, maxConnections)
+		if cfg.TLS != nil {
+			listener = tls.NewListener(listener, cfg.TLS)
+		}
+		if err := s.http.Serve(listener); !errors.Is(err, http.ErrServerClosed) {
+			s.failed <- err
+		}
+	})
+	s.running.Go(func() {
+		if err := s.grpc.Serve(netutil.LimitListener(cfg.GRPC, maxConnections)); err != nil {
+			s.failed <- err
+		}
+	})
+	return s
+}
+
+// Failed gives an error if a listener stops by itself.
+func (s *Server) Failed() <-chan error { return s.failed }
+
+// Shutdown takes no more calls, and gives those in flight until ctx ends.
+func (s *Server) Shutdown(ctx context.Context) {
+	s.stop()
+	defer context.AfterFunc(ctx, s.grpc.Stop)()
+	s.running.Go(s.grpc.GracefulStop)
+	if s.http.Shutdown(ctx) != nil {
+		_ = s.http.Close()
+	}
+	s.running.Wait()
+}

@@ -1,0 +1,134 @@
+// Package rules reads the rules file, which docs/rules.md describes. Errors give
+// the line and the cause.
+package rules
+
+import (
+	"errors"
+	"fmt"
+	"strings"
+
+	"github.com/ringfence-go/ringfence"
+	"github.com/ringfence-go/ringfence/internal/yamlfile"
+)
+
+// Load reads and checks a rules file.
+func Load(path string) ([]ringfence.Rule, error) {
+	data, err := yamlfile.ReadFile(path)
+	if err != nil {
+		return nil, err
+	}
+	rules, err := Parse(data)
+	if err != nil {
+		return nil, fmt.Errorf("%s: %w", path, err)
+	}
+	return rules, nil
+}
+
+// Parse reads and checks the text of a rules file.
+func Parse(data []byte) ([]ringfence.Rule, error) {
+	docs, err := yamlfile.Documents(data)
+	if err != nil {
+		return nil, err
+	}
+	p := parser{lines: map[string]int{}}
+	for _, doc := range docs {
+		if err := doc.Read("the file", yamlfile.Fields{"rules": p.readRules}); err != nil {
+			return nil, err
+		}
+	}
+	// A file that is being saved is empty for a moment.
+	if p.rules == nil {
+		return nil, errors.New(`line 1: the file is empty; to have no rules, write "rules: []"`)
+	}
+	return p.rules, nil
+}
+
+type parser struct {
+	rules []ringfence.Rule
+	lines map[string]int // where each name was first used
+}
+
+func (p *parser) readRules(list yamlfile.Value) error {
+	if !list.IsList() {
+		return list.Errorf(`rules must be a list, with "- name: ..." for each rule`)
+	}
+	if p.rules == nil {
+		p.rules = []ringfence.Rule{}
+	}
+	for _, item := range list.Items() {
+		r, err := readRule(item)
+		if err != nil {
+			return err
+		}
+		if line, repeated := p.lines[r.Name]; repeated {
+			return item.Errorf("rule %q is already defined on line %d", r.Name, line)
+		}
+		p.lines[r.Name], p.rules = item.Line(), append(p.rules, r)
+	}
+	return nil
+}
+
+func readRule(v yamlfile.Value) (r ringfence.Rule, err error) {
+	err = v.Read("a rule", yamlfile.Fields{
+		"name":      func(v yamlfile.Value) (err error) { r.Name, err = v.Text("name"); return },
+		"limits":    func(v yamlfile.Value) (err error) { r.Limits, err = readLimits(v); return },
+		"overrides": func(v yamlfile.Value) (err error) { r.Overrides, err = readOverrides(v); return },
+		"shadow":    func(v yamlfile.Value) (err error) { r.Shadow, err = v.Bool("shadow"); return },
+		"scope": func(v yamlfile.Value) (err error) {
+			r.Scope, err = choose[ringfence.Scope](v, "scope", "global", "local")
+			return
+		},
+		"on_degraded": func(v yamlfile.Value) (err error) {
+			r.OnDegraded, err = choose[ringfence.Policy](v, "on_degraded", "share", "deny", "allow")
+			return
+		},
+	})
+	if err != nil {
+		return r, err
+	}
+	if r.Name != "" && len(r.Limits) == 0 {
+		return r, v.Errorf("rule %q has no limits", r.Name)
+	}
+	return r, v.Wrap(r.Validate())
+}
+
+// choose returns the position of the value among the choices.
+func choose[T ~uint8](v yamlfile.Value, field string, choices ...string) (T, error) {
+	text, err := v.Text(field)
+	if err != nil {
+		return 0, err
+	}
+	for i, choice := range choices {
+		if strings.EqualFold(strings.TrimSpace(text), choice) {
+			return T(i), nil
+		}
+	}
+	return 0, v.Errorf("%s is %.40q; it must be one of %s", field, text, strings.Join(choices, ", "))
+}
+
+func readOverrides(v yamlfile.Value) (overrides []ringfence.Override, err error) {
+	if v.IsNull() { // all of them are commented out
+		return nil, nil
+	}
+	pairs, err := v.Pairs("overrides")
+	if err != nil {
+		return nil, err
+	}
+	for _, p := range pairs {
+		o := ringfence.Override{Key: p.Name}
+		if items := p.Value.Items(); len(items) == 1 {
+			text, _ := items[0].Text("")
+			o.Unlimited = strings.EqualFold(text, "unlimited")
+		}
+		if !o.Unlimited {
+			if o.Limits, err = readLimits(p.Value); err != nil {
+				return nil, err
+			}
+		}
+		if err := o.Validate(); err != nil {
+			return nil, p.Key.Errorf("override: %w", err)
+		}
+		overrides = append(overrides, o)
+	}
+	return overrides, nil
+}
