@@ -134,6 +134,15 @@ func (n *Node) Forget(name string) error {
 	return nil
 }
 
+// AcceptLosses gives up on every count that is lost so far, whichever nodes held
+// it, so that answers stop being degraded on its account.
+func (n *Node) AcceptLosses() error {
+	if err := n.core.AcceptLosses(n.clock.now()); err != nil {
+		return ruleset.Invalid(err.Error())
+	}
+	return nil
+}
+
 // Close hands the node's counts to the others, leaves, and frees everything.
 // Calls in flight finish, and later ones fail with ringfence.ErrClosed. An error
 // means that the handover ran out of time, which the others take as a crash.

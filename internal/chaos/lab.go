@@ -53,7 +53,9 @@ type Result struct {
 
 type span struct{ from, until time.Duration }
 
-func (s span) overlaps(c invariant.Call) bool { return c.Start <= s.until && c.End >= s.from }
+func during(spans []*span, r fleet.Record) bool {
+	return slices.ContainsFunc(spans, func(s *span) bool { return r.Start <= s.until && r.End >= s.from })
+}
 
 // A lab's methods stop the scenario at the first error, so that a scenario reads
 // as a list of steps.
@@ -65,10 +67,10 @@ type lab struct {
 	quiet  bool // no traffic but the idle keys'
 	lossAt time.Duration
 	// excused are the times in which a process may fail, lag or degrade.
-	excused  map[*fleet.Process][]*span
-	faults   []*span
-	settling time.Duration
-	cleanup  []func() error
+	excused          map[*fleet.Process][]*span
+	faults, handoffs []*span
+	settling         time.Duration
+	cleanup          []func() error
 }
 
 type stopped struct{ error }
@@ -177,6 +179,7 @@ func (l *lab) work() {
 }
 
 func (l *lab) launch(hosts ...fleet.Host) (started []*fleet.Process) {
+	l.handoffs = append(l.handoffs, &span{l.load.Now(), forever})
 	for _, h := range hosts {
 		p, err := l.fleet.Start(h)
 		l.must(err)
@@ -211,7 +214,7 @@ func (l *lab) settle(nodes ...*fleet.Process) {
 			s.until = min(s.until, l.load.Now())
 		}
 	}
-	for _, s := range l.faults {
+	for _, s := range slices.Concat(l.faults, l.handoffs) {
 		s.until = min(s.until, l.load.Now())
 	}
 }
@@ -237,6 +240,7 @@ func (l *lab) kill(nodes ...*fleet.Process) {
 
 func (l *lab) terminate(nodes ...*fleet.Process) {
 	l.excuse(nodes...)
+	l.handoffs = append(l.handoffs, &span{l.load.Now(), forever})
 	l.must(fleet.Terminate(nodes...))
 }
 
@@ -265,7 +269,8 @@ func (l *lab) spendRestOfIdleKeys() {
 func (l *lab) judge() (r Result, err error) {
 	records := slices.Clone(l.load.Records())
 	for i, rec := range records {
-		if slices.ContainsFunc(l.faults, func(s *span) bool { return s.overlaps(rec.Call) }) {
+		// A call that is denied after a handoff may have held quota before it.
+		if during(l.faults, rec) || !rec.Allowed && during(l.handoffs, rec) {
 			records[i].Doubts = 1
 		}
 		if rec.Start < l.lossAt && rec.Allowed {
@@ -280,7 +285,7 @@ func (l *lab) judge() (r Result, err error) {
 		r.All.Add(invariant.Check(limit, fleet.History(records, func(rec fleet.Record) bool { return rec.Rule == rule })))
 	}
 	r.Survivors = invariant.Tally(fleet.History(l.load.Records(), func(rec fleet.Record) bool {
-		return !slices.ContainsFunc(l.excused[rec.Process], func(s *span) bool { return s.overlaps(rec.Call) })
+		return !during(l.excused[rec.Process], rec)
 	}))
 	r.Settling = l.settling
 	return r, errors.Join(r.All.Safe(), r.Survivors.Exact())

@@ -7,8 +7,9 @@ import (
 )
 
 type forgetCommand struct {
-	Node   string      `arg:"" help:"The absent node's name, as /v1/cluster and the log give it."`
-	Remote remoteFlags `embed:""`
+	Node   string      `arg:"" optional:"" json:"node" help:"The absent node's name, as /v1/cluster and the log give it."`
+	Lost   bool        `json:"lost" env:"-" help:"Instead, accept every loss so far, whichever nodes it was on."`
+	Remote remoteFlags `embed:"" json:"-"`
 }
 
 func (*forgetCommand) Help() string {
@@ -18,13 +19,17 @@ Use it only for a node that is really gone. If it is running behind a network cu
 }
 
 func (c *forgetCommand) Run(ctx context.Context, streams Streams) error {
-	body, err := json.Marshal(map[string]string{"node": c.Node})
+	body, err := json.Marshal(c)
 	if err != nil {
 		return err
 	}
 	if _, err := c.Remote.call(ctx, "/v1/forget", body); err != nil {
 		return err
 	}
-	fmt.Fprintf(streams.Out, "%q is forgotten\n", c.Node)
+	if c.Lost {
+		fmt.Fprintln(streams.Out, "the losses are accepted")
+	} else {
+		fmt.Fprintf(streams.Out, "%q is forgotten\n", c.Node)
+	}
 	return nil
 }

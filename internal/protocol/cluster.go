@@ -35,7 +35,9 @@ type cluster struct {
 	bootedAt, adoptedAt Micros
 	cutOffAt            Micros // when the majority went out of reach; zero while in reach
 	leaving, ready      bool
-	forgetting          []ID // told to this node by an operator, and not yet in an epoch
+	// What an operator told this node, until an epoch records it.
+	forgetting  []ID
+	acceptingIn uint64
 
 	holdings    holdings
 	standing    *standing
@@ -54,8 +56,9 @@ type standing struct {
 	shares int64
 	// live holds the peers that are not suspected.
 	live map[ID]bool
-	// satisfied holds the members that need no copy from this node.
-	satisfied map[ID]bool
+	// satisfied holds the members that need no copy from this node, each with the
+	// newest term that it still hopes for from another.
+	satisfied map[ID]uint64
 	// relay carries the calls of a node outside the roster to holders that it
 	// cannot reach.
 	relay ID
@@ -73,6 +76,7 @@ type holdings struct {
 	owed       int // partitions with copies or admissions that others may still need
 	calls      int
 	keys       int
+	newestGap  uint64
 	wanted     []ID // former holders whose copies would fill a gap
 	awaited    []ID // holders of lost terms
 }
@@ -146,6 +150,9 @@ func (c *cluster) adopt(e *Epoch) {
 	}
 	c.epoch, c.adoptedAt, c.vote, c.proposal = e, c.now.Timers, vote{}, nil
 	c.forgetting = slices.DeleteFunc(c.forgetting, func(id ID) bool { return !c.canForget(id) })
+	if e.AcceptedAt > c.acceptingIn {
+		c.acceptingIn = 0
+	}
 	c.updateContacts()
 	c.publish()
 	c.survey()
@@ -178,7 +185,7 @@ func (c *cluster) publish() {
 }
 
 func (c *cluster) assess() *standing {
-	s := &standing{epoch: c.epoch, live: make(map[ID]bool, len(c.order)), satisfied: make(map[ID]bool, len(c.order))}
+	s := &standing{epoch: c.epoch, live: make(map[ID]bool, len(c.order)), satisfied: make(map[ID]uint64, len(c.order))}
 	reached := 1
 	for _, p := range c.order {
 		if !c.suspects(p) {
@@ -188,7 +195,7 @@ func (c *cluster) assess() *standing {
 			reached++
 		}
 		if c.settled(p.ID) && !p.last.wanted {
-			s.satisfied[p.ID] = true
+			s.satisfied[p.ID] = p.last.newestGap
 		}
 	}
 	switch {

@@ -58,8 +58,8 @@ func readMark(r *wire.Reader) Mark {
 	return Mark{Lineage{r.Uint(), r.Uint(), uint32(r.Uint())}, r.Uint()}
 }
 
-func (h *heartbeat) flagFields() [7]*bool {
-	return [...]*bool{&h.voted, &h.majority, &h.settled, &h.wanted, &h.leaving, &h.listened, &h.canFound}
+func (h *heartbeat) flagFields() [8]*bool {
+	return [...]*bool{&h.voted, &h.majority, &h.settled, &h.wanted, &h.leaving, &h.listened, &h.canFound, &h.acceptLosses}
 }
 
 func (h *heartbeat) flags() (bits byte) {
@@ -80,6 +80,7 @@ func (h *heartbeat) append(b *wire.Buffer) {
 	b.Int(int64(h.echo))
 	b.Byte(h.replies)
 	b.Byte(h.flags())
+	b.Uint(h.newestGap)
 	appendList(b, h.unreached, appendID)
 	appendList(b, h.forget, appendID)
 }
@@ -93,7 +94,7 @@ func readHeartbeat(r *wire.Reader) heartbeat {
 	for i, field := range h.flagFields() {
 		*field = bits&(1<<i) != 0
 	}
-	h.unreached, h.forget = readList(r, readID), readList(r, readID)
+	h.newestGap, h.unreached, h.forget = r.Uint(), readList(r, readID), readList(r, readID)
 	return h
 }
 
@@ -117,7 +118,7 @@ func (e *Epoch) holderIDs() []ID {
 func appendEpoch(b *wire.Buffer, e *Epoch) {
 	appendMark(b, e.Mark)
 	appendMark(b, e.Parent)
-	b.Uint(e.ForgotAt)
+	b.Uint(e.AcceptedAt)
 	appendList(b, e.Roster, appendMember)
 	appendList(b, e.Former, func(b *wire.Buffer, f FormerMember) {
 		appendMember(b, f.Member)
@@ -134,7 +135,7 @@ func appendEpoch(b *wire.Buffer, e *Epoch) {
 }
 
 func readEpoch(r *wire.Reader, partitions int) *Epoch {
-	e := &Epoch{Mark: readMark(r), Parent: readMark(r), ForgotAt: r.Uint(), Roster: readList(r, readMember)}
+	e := &Epoch{Mark: readMark(r), Parent: readMark(r), AcceptedAt: r.Uint(), Roster: readList(r, readMember)}
 	e.Former = readList(r, func(r *wire.Reader) FormerMember { return FormerMember{readMember(r), r.Bool()} })
 	ids := e.holderIDs()
 	e.Terms = readList(r, func(r *wire.Reader) []Term {

@@ -1,6 +1,7 @@
 package protocol
 
 import (
+	"cmp"
 	"slices"
 
 	"github.com/ringfence-go/ringfence/internal/wire"
@@ -15,8 +16,9 @@ type coverage struct {
 	// It holds every term after dropped in which this node was a holder.
 	dropped uint64
 	gaps    []gap // oldest first
-	// keeping is true from becoming a holder until the copy is released.
-	keeping bool
+	// held is the last term in which this node was a holder, or zero once the
+	// copy has been released.
+	held uint64
 }
 
 // A gap is a term whose admissions a copy lacks. Either holder can fill it.
@@ -53,17 +55,29 @@ func (c *coverage) credit(holder ID, dropped uint64) {
 
 // absorb accounts for having merged the whole of another node's copy. Where
 // that copy stands in for a gap, its own gaps come with it.
+//
+// A gap also stands for any older loss that only its holders know of. So a loss
+// that this node knows of stays, if the other copy has a gap that may hide it.
 func (c *coverage) absorb(other coverage, from, self ID) {
-	filled := 0
-	for filled < len(c.gaps) && c.gaps[filled].since <= other.through {
-		filled++
+	var newestFilled, newestHiding uint64
+	for _, g := range other.gaps {
+		newestHiding = max(newestHiding, g.since)
 	}
-	if filled > 0 {
-		newest := c.gaps[filled-1].since
-		inherited := slices.DeleteFunc(other.gaps, func(g gap) bool { return g.since > newest })
-		c.gaps, c.through = append(inherited, c.gaps[filled:]...), max(c.through, newest)
-		c.credit(self, c.dropped)
+	c.gaps = slices.DeleteFunc(c.gaps, func(g gap) bool {
+		if g.since > other.through {
+			return false
+		}
+		newestFilled = g.since
+		return g.lostAt == 0 || g.since > newestHiding
+	})
+	for _, g := range other.gaps {
+		i, known := slices.BinarySearchFunc(c.gaps, g.since, func(g gap, since uint64) int { return cmp.Compare(g.since, since) })
+		if !known && g.since <= newestFilled {
+			c.gaps = slices.Insert(c.gaps, i, g)
+		}
 	}
+	c.through = max(c.through, newestFilled)
+	c.credit(self, c.dropped)
 	c.credit(from, other.dropped)
 }
 
@@ -86,19 +100,19 @@ func (c *coverage) giveUp(lostAt Micros, epoch uint64) {
 	}
 }
 
-// acceptLosses drops the lost terms whose holders an operator has forgotten.
-// A holder that cannot be forgotten, because it is too old to have a name or is
-// running without the copy, is stood for by any forgetting since the loss.
+// acceptLosses drops the lost terms that an operator has given up on: all of
+// them, or those whose holders are forgotten or running without the copy.
 func (c *coverage) acceptLosses(e *Epoch) {
 	c.gaps = slices.DeleteFunc(c.gaps, func(g gap) bool {
+		var forgotten, without int
 		for i, id := range g.holders {
-			f, named := e.former(id)
-			switch {
-			case g.lostAt == 0, e.has(id) && !g.tried[i], named && !f.Forgotten, !named && e.ForgotAt < g.lostIn:
-				return false
+			if f, _ := e.former(id); f.Forgotten {
+				forgotten++
+			} else if id == 0 || g.tried[i] {
+				without++
 			}
 		}
-		return true
+		return g.lostAt != 0 && (g.lostIn < e.AcceptedAt || forgotten > 0 && forgotten+without == len(g.holders))
 	})
 }
 

@@ -74,8 +74,8 @@ type Epoch struct {
 	Parent Mark
 	Roster []Member // oldest first
 	Former []FormerMember
-	// ForgotAt is the last epoch in which a member was forgotten.
-	ForgotAt uint64
+	// AcceptedAt is the last epoch in which an operator accepted every loss.
+	AcceptedAt uint64
 	// Terms lists each partition's terms, from the last one known to have had
 	// both copies complete to the current one.
 	Terms [][]Term
@@ -125,9 +125,10 @@ func (e *Epoch) continues(earlier Mark) bool {
 
 // A change is what the next epoch is to be made from.
 type change struct {
-	lineage Lineage
-	roster  []Member
-	forget  []ID
+	lineage      Lineage
+	roster       []Member
+	forget       []ID
+	acceptLosses bool
 	// settled reports whether a member has all its copies for the present epoch.
 	settled func(ID) bool
 }
@@ -138,7 +139,7 @@ func foundingEpoch(partitions int, ch change) *Epoch {
 }
 
 func (e *Epoch) next(ch change) *Epoch {
-	n := &Epoch{Mark: Mark{ch.lineage, e.Number + 1}, Parent: e.Parent, Roster: ch.roster, ForgotAt: e.ForgotAt}
+	n := &Epoch{Mark: Mark{ch.lineage, e.Number + 1}, Parent: e.Parent, Roster: ch.roster, AcceptedAt: e.AcceptedAt}
 	forked := ch.lineage != e.Lineage
 	if forked {
 		n.Parent = e.Mark
@@ -161,6 +162,9 @@ func (e *Epoch) next(ch change) *Epoch {
 			terms[0] = Term{Since: terms[0].Since}
 		}
 		n.Terms = append(n.Terms, terms)
+	}
+	if ch.acceptLosses {
+		n.AcceptedAt = n.Number
 	}
 	n.rememberFormer(e, ch.forget)
 	return n
@@ -198,9 +202,7 @@ func (e *Epoch) rememberFormer(before *Epoch, forget []ID) {
 	all = slices.DeleteFunc(all, func(f FormerMember) bool { return e.has(f.ID) })
 	named := e.pastHolders()
 	for i, f := range all {
-		if !f.Forgotten && slices.Contains(forget, f.ID) {
-			f.Forgotten, e.ForgotAt = true, e.Number
-		}
+		f.Forgotten = f.Forgotten || slices.Contains(forget, f.ID)
 		if named[f.ID] || i >= len(all)-maxFormer {
 			e.Former = append(e.Former, f)
 		}

@@ -190,7 +190,7 @@ func (p *partition) survey(h *holdings) {
 	defer p.mu.Unlock()
 	h.calls += p.calls.open
 	h.keys += p.held.Len() + p.local.Len()
-	if p.coverage.keeping || p.offer.outstanding() {
+	if _, spare := p.spareCopy(); p.coverage.held > 0 && !spare || p.offer.outstanding() {
 		h.owed++
 	}
 	if !p.term.holds(p.self) {
@@ -203,7 +203,10 @@ func (p *partition) survey(h *holdings) {
 	}
 	for _, g := range p.coverage.gaps {
 		for i, id := range g.holders {
-			if !g.tried[i] && !slices.Contains(h.wanted, id) {
+			if g.tried[i] || id == 0 {
+				continue
+			}
+			if h.newestGap = max(h.newestGap, g.since); !slices.Contains(h.wanted, id) {
 				h.wanted = append(h.wanted, id)
 			}
 			if g.lostAt != 0 && !slices.Contains(h.awaited, id) {

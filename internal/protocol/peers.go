@@ -39,12 +39,17 @@ type heartbeat struct {
 	listened bool // it has been up long enough to be found by a running cluster
 	canFound bool
 
+	acceptLosses bool
+	// newestGap is the newest term that it lacks and may yet get. That term's
+	// copy may bring older gaps to light, so older copies must be kept.
+	newestGap uint64
+
 	unreached []ID // of the roster
 	forget    []ID
 }
 
 func (h *heartbeat) sameNews(o *heartbeat) bool {
-	return h.mark == o.mark && h.flags() == o.flags() &&
+	return h.mark == o.mark && h.newestGap == o.newestGap && h.flags() == o.flags() &&
 		slices.Equal(h.unreached, o.unreached) && slices.Equal(h.forget, o.forget)
 }
 
@@ -221,6 +226,7 @@ func (c *cluster) news() heartbeat {
 		// The survey is what says whose copies are wanted, so it must agree.
 		settled:  c.settled(c.self.ID) && c.holdings.recovering == 0,
 		listened: c.listened(), canFound: c.canFound(), forget: slices.Clone(c.forgetting),
+		acceptLosses: c.acceptingIn > 0, newestGap: c.holdings.newestGap,
 	}
 	if c.epoch != nil {
 		member := c.epoch.has(c.self.ID)

@@ -43,7 +43,7 @@ func (p *partition) enterTerm(terms []Term) {
 		return
 	}
 	past := terms[:len(terms)-1]
-	p.coverage.keeping = true
+	p.coverage.held = p.term.Since
 	p.coverage.require(past, p.self)
 	if len(past) > 0 && p.term.Owner == p.self && past[len(past)-1].Owner == p.term.Backup {
 		p.recovery.consult = p.term.Backup
@@ -62,7 +62,7 @@ func (p *partition) setRecovering(active bool) {
 // disownPast is for joining a lineage that does not share this node's past. The
 // copy proves nothing there, but its admissions still count.
 func (p *partition) disownPast() {
-	p.coverage = coverage{dropped: p.coverage.dropped, keeping: p.coverage.keeping}
+	p.coverage = coverage{dropped: p.coverage.dropped, held: p.coverage.held}
 	p.offer.markHeld()
 }
 
@@ -210,12 +210,20 @@ func (p *partition) onChunk(from ID, r *wire.Reader) error {
 	return err
 }
 
-// releaseCopy frees the copy of a former holder once neither holder needs it.
+// spareCopy reports whether both holders can do without this node's copy, and the
+// newest term that either still hopes for.
+func (p *partition) spareCopy() (newestGap uint64, spare bool) {
+	ownerGap, ownerOK := p.standing.satisfied[p.term.Owner]
+	backupGap, backupOK := p.standing.satisfied[p.term.Backup]
+	return max(ownerGap, backupGap), ownerOK && (backupOK || p.term.Backup == 0)
+}
+
+// releaseCopy frees the copy of a former holder.
 func (p *partition) releaseCopy() {
-	if !p.coverage.keeping && p.held.Len() == 0 || p.term.holds(p.self) || p.offer.owesHeld(p.held) {
+	if p.coverage.held == 0 && p.held.Len() == 0 || p.term.holds(p.self) || p.offer.owesHeld(p.held) {
 		return
 	}
-	if ok := p.standing.satisfied; ok[p.term.Owner] && (p.term.Backup == 0 || ok[p.term.Backup]) {
+	if newestGap, spare := p.spareCopy(); spare && (p.coverage.held == 0 || p.coverage.held > newestGap) {
 		p.held.Clear()
 		p.coverage, p.recents = coverage{dropped: p.term.Since}, recents{}
 	}

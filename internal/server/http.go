@@ -10,6 +10,7 @@ import (
 	"time"
 
 	"github.com/ringfence-go/ringfence"
+	"github.com/ringfence-go/ringfence/internal/ruleset"
 )
 
 // A handler writes its answer, or returns the error that is to be the answer.
@@ -93,12 +94,19 @@ func (s *Server) cluster(w http.ResponseWriter, _ *http.Request) error {
 
 func (s *Server) forget(w http.ResponseWriter, r *http.Request) error {
 	var body struct {
-		Node string `json:"node"`
+		Node string `json:"node,omitempty"`
+		Lost bool   `json:"lost,omitempty"`
 	}
 	if err := readJSON(w, r, &body); err != nil {
 		return err
 	}
-	if err := s.cfg.Cluster.Forget(body.Node); err != nil {
+	forget := s.cfg.Cluster.AcceptLosses
+	if body.Lost == (body.Node != "") {
+		return ruleset.Invalid(`give either "node" or "lost": true`)
+	} else if !body.Lost {
+		forget = func() error { return s.cfg.Cluster.Forget(body.Node) }
+	}
+	if err := forget(); err != nil {
 		return err
 	}
 	return writeJSON(w, http.StatusOK, body)

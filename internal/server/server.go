@@ -34,6 +34,7 @@ const (
 type Cluster interface {
 	Status() node.Status
 	Forget(name string) error
+	AcceptLosses() error
 }
 
 // Config is what to serve, and to whom.

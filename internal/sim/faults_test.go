@@ -206,6 +206,10 @@ func (w *world) checkExactAgain() {
 				_ = operator.core.Forget(operator.now(), n.Name) // some were never members
 			}
 		}
+		// Where histories parted, a copy may be gone though its holders are not.
+		if operator := pick(w, w.running()); !w.oneHistory() && operator.core.AcceptLosses(operator.now()) != nil {
+			w.failf("losses cannot be accepted")
+		}
 		if !w.runUntil(5*sec, lossless) {
 			w.failf("a loss outlasts the forgetting of every dead node")
 		}

@@ -74,7 +74,9 @@ func (n *node) call(r *rule, key string, cost int64) {
 	c.Done = func() {
 		took := w.now - c.seen.Start
 		c.seen.Allowed, c.seen.Degraded = c.Result.Allowed, c.Result.Cause != protocol.Exact
-		if w.load.wild || w.load.patience > healthyPatience {
+		// In a mere handoff no call is charged twice, but one that ends up denied
+		// may have held quota at the old owner.
+		if w.load.wild || w.load.patience > healthyPatience || !c.seen.Allowed {
 			c.seen.Doubts = max(0, c.Tries()-1)
 		}
 		n.endCall(c)
