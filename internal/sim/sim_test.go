@@ -19,6 +19,7 @@ import (
 var (
 	seeds    = flag.Uint64("seeds", 150, "how many seeds each of TestGentle and TestWild runs")
 	onlySeed = flag.Uint64("seed", 0, "run this seed alone, and print its log")
+	failures = flag.Uint64("failures", 8, "stop after this many seeds have failed")
 	large    = flag.Int("nodes", 20, "the size of the cluster in TestLarge")
 )
 
@@ -36,11 +37,11 @@ func runSeeds(t *testing.T, run func(seed uint64) *world) {
 	)
 	for range runtime.GOMAXPROCS(0) {
 		workers.Go(func() {
-			for seed := next.Add(1); seed <= *seeds && failed.Load() < 8; seed = next.Add(1) {
+			for seed := next.Add(1); seed <= *seeds && failed.Load() < *failures; seed = next.Add(1) {
 				w := run(seed)
 				if len(w.errs) > 0 {
 					failed.Add(1)
-					t.Errorf("-run %s -seed %d: %v", t.Name(), seed, w.errs[0])
+					t.Errorf("-run %s -seed %d: %.300v", t.Name(), seed, errors.Join(w.errs...))
 				}
 				if !w.oneHistory() {
 					conceded.Add(1)
