@@ -79,7 +79,15 @@ func (n *Node) keepTime() {
 	defer ticker.Stop()
 	becomeReady := sync.OnceFunc(func() { close(n.ready) })
 	finishHandover := sync.OnceFunc(func() { close(n.handedOver) })
-	var events eventLog
+	// A log that blocks must not stop the clock, which is what ends calls.
+	statuses := make(chan protocol.Status, 16)
+	defer close(statuses)
+	n.running.Go(func() {
+		var events eventLog
+		for status := range statuses {
+			events.note(n, status)
+		}
+	})
 	for {
 		n.core.Tick(n.clock.now())
 		status := n.core.Status()
@@ -89,7 +97,10 @@ func (n *Node) keepTime() {
 		if status.HandedOver {
 			finishHandover()
 		}
-		events.note(n, status)
+		select {
+		case statuses <- status:
+		default:
+		}
 		select {
 		case <-ticker.C:
 		case <-n.closed:

@@ -1,10 +1,17 @@
 package window
 
-import "github.com/ringfence-go/ringfence/internal/wire"
+import (
+	"slices"
+
+	"github.com/ringfence-go/ringfence/internal/wire"
+)
 
 // maxSeedEntries bounds the work and the patch when a new window starts from
 // an old log. Beyond it, neighbouring entries are joined at the later time.
 const maxSeedEntries = 4096
+
+// unnamedBuckets bounds the entries of a log that calls no longer name.
+const unnamedBuckets = 1000
 
 // Apply runs one query. If patch is not nil, whatever changed is appended to
 // it in the form that Merge reads.
@@ -51,7 +58,7 @@ func (st step) run(h *history, q *Query) Verdict {
 		used[i], fits = sum, fits && sum <= l.Count-q.Cost
 	}
 	if newWindows > 0 && h.len() > 0 {
-		if h.len()+newWindows > MaxWindows && h.windows()+newWindows > MaxWindows {
+		if h.crowdedBy(q.Limits) {
 			return Verdict{Crowded: true}
 		}
 		if q.Op == Peek {
@@ -65,7 +72,10 @@ func (st step) run(h *history, q *Query) Verdict {
 	}
 	if q.Op != Peek {
 		for i, l := range q.Limits {
-			used[i] += st.charge(h, l, q.Cost, used[i])
+			used[i] += st.charge(h, l, q.Cost, used[i], st.table.provisional)
+		}
+		if h.len() > len(q.Limits) {
+			st.chargeUnnamed(h, q)
 		}
 	}
 	return st.admission(h, q, &used)
@@ -73,24 +83,53 @@ func (st step) run(h *history, q *Query) Verdict {
 
 // charge returns what it added, which is nothing once a log that is charged
 // past its limit is about to overflow.
-func (st step) charge(h *history, l Limit, cost, used int64) int64 {
+func (st step) charge(h *history, l Limit, cost, used int64, provisional bool) int64 {
 	if used > maxEntryCost {
 		return 0
 	}
-	s := st.writable(h, l.Window)
-	s.add(l.expiry(st.now), cost)
+	expires := l.expiry(st.now)
+	s := st.writable(h, l.Window, expires, provisional)
+	s.add(expires, cost)
 	st.record(s, s.end()-1, s.end())
 	return cost
 }
 
-func (st step) writable(h *history, window Micros) *segment {
+// chargeUnnamed charges the key's other logs too. Nodes disagree about windows
+// during a rollout, and a rollback returns to the old one: neither may find a log
+// that has missed admissions.
+func (st step) chargeUnnamed(h *history, q *Query) {
+	for _, w := range h.windows(make([]Micros, 0, MaxLimits)) {
+		if !names(q.Limits, w) {
+			used, _ := h.used(w)
+			st.charge(h, Limit{Window: w, Tick: w / unnamedBuckets / Millisecond * Millisecond}, q.Cost, used, true)
+		}
+	}
+}
+
+func (h *history) crowdedBy(limits []Limit) bool {
+	if h.len()+len(limits) <= MaxWindows {
+		return false
+	}
+	others := slices.DeleteFunc(h.windows(nil), func(w Micros) bool { return names(limits, w) })
+	return len(others)+len(limits) > MaxWindows
+}
+
+func (st step) writable(h *history, window, expires Micros, provisional bool) *segment {
 	for i := h.len() - 1; i >= 0; i-- {
-		if s := h.at(i); s.window == window && s.writable() {
+		if s := h.at(i); s.window == window && s.provisional() == provisional && s.takes(expires) {
 			return s
 		}
 	}
+	return st.newSegment(h, window, provisional)
+}
+
+func (st step) newSegment(h *history, window Micros, provisional bool) *segment {
 	st.table.lastSegment++
-	return h.append(segment{window: window, id: st.table.lastSegment, open: true})
+	id := st.table.lastSegment << 1
+	if provisional {
+		id |= 1
+	}
+	return h.append(segment{window: window, id: id, open: true})
 }
 
 func (st step) record(s *segment, from, to uint32) {
@@ -105,14 +144,14 @@ func (st step) record(s *segment, from, to uint32) {
 func (st step) seedNewWindows(h *history, q *Query, used *[MaxLimits]int64) bool {
 	var longest Micros
 	for i := range h.len() {
-		if s := h.at(i); s.used > 0 {
+		if s := h.at(i); s.used > 0 && h.established(s.window) > 0 {
 			longest = max(longest, s.window)
 		}
 	}
 	fits := true
 	for i, l := range q.Limits {
-		if longest > 0 && h.segmentsOf(l.Window) == 0 {
-			used[i] = st.seed(h, l, longest)
+		if longest > 0 && h.established(l.Window) == 0 {
+			used[i] += st.seed(h, l, longest)
 		}
 		fits = fits && used[i] <= l.Count-q.Cost
 	}
@@ -132,7 +171,7 @@ func (st step) seed(h *history, l Limit, source Micros) int64 {
 			newestFirst = append(newestFirst, e)
 		}
 	}
-	s := st.writable(h, l.Window)
+	s := st.newSegment(h, l.Window, false)
 	group := len(newestFirst)/maxSeedEntries + 1
 	for i := len(newestFirst) - 1; i >= 0; i-- {
 		s.add(newestFirst[i-i%group].expires, newestFirst[i].live())

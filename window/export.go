@@ -35,15 +35,35 @@ func (t *Table) Export(now Micros, from Position, size int, chunk []byte) ([]byt
 			s.appendPiece(&patch, now, s.first, s.end())
 		}
 		if len(patch) > 0 {
-			b.Text(rec.rule.Value())
-			b.Text(rec.key)
-			b.Bytes(patch)
+			rec.appendPatch(&b, patch)
 		}
 		if from.Segments = uint32(left); left == 0 {
 			from.Records--
 		}
 	}
 	return b, from
+}
+
+// ExportKey appends one key to chunk, and stops short once that is above size.
+func (t *Table) ExportKey(now Micros, rule, key string, size int, chunk []byte) []byte {
+	b := wire.Buffer(chunk)
+	if rec := t.find(t.hash(rule, key), rule, key); rec != nil {
+		var patch wire.Buffer
+		for i := 0; i < rec.len() && len(b)+len(patch) <= size; i++ {
+			s := rec.at(i)
+			s.appendPiece(&patch, now, s.first, s.end())
+		}
+		if len(patch) > 0 {
+			rec.appendPatch(&b, patch)
+		}
+	}
+	return b
+}
+
+func (rec *record) appendPatch(b *wire.Buffer, patch []byte) {
+	b.Text(rec.rule.Value())
+	b.Text(rec.key)
+	b.Bytes(patch)
 }
 
 // Import merges a chunk that Export wrote.

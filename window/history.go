@@ -65,38 +65,46 @@ func (h *history) find(id uint64) *segment {
 	return nil
 }
 
-func (h *history) segmentsOf(window Micros) (n int) {
+// established counts the segments that show a log to be complete.
+func (h *history) established(window Micros) (n int) {
 	for i := range h.len() {
-		if h.at(i).window == window {
+		if s := h.at(i); s.window == window && !s.provisional() {
 			n++
 		}
 	}
 	return n
 }
 
-func (h *history) windows() int {
-	seen := make([]Micros, 0, MaxWindows)
+func (h *history) windows(scratch []Micros) []Micros {
 	for i := range h.len() {
-		if w := h.at(i).window; !slices.Contains(seen, w) {
-			seen = append(seen, w)
+		if w := h.at(i).window; !slices.Contains(scratch, w) {
+			scratch = append(scratch, w)
 		}
 	}
-	return len(seen)
+	return scratch
+}
+
+func names(limits []Limit, window Micros) bool {
+	return slices.ContainsFunc(limits, func(l Limit) bool { return l.Window == window })
 }
 
 // expire drops what no longer counts. A log that has run empty keeps one dead
-// segment while it may still be in use, or it would pass for a new window and
-// be seeded again. With nil limits, any log may still be in use.
+// segment while calls name it, or it would pass for new and be seeded again. A
+// log that they do not name goes with the last admission that did. With nil
+// limits, any log may still be named.
 func (h *history) expire(now Micros, limits []Limit) {
 	for i := h.len() - 1; i >= 0; i-- {
 		s := h.at(i)
-		s.expire(now)
-		if !s.dead(now) {
+		if s.expire(now); !s.dead(now) {
 			continue
 		}
-		inUse := limits == nil && h.len() <= MaxWindows ||
-			slices.ContainsFunc(limits, func(l Limit) bool { return l.Window == s.window })
-		if !inUse || h.segmentsOf(s.window) > 1 {
+		named := limits == nil && h.len() <= 2*MaxWindows || names(limits, s.window)
+		if !named || s.provisional() || h.established(s.window) > 1 {
+			h.remove(i)
+		}
+	}
+	for i := h.len() - 1; i >= 0 && limits != nil; i-- {
+		if s := h.at(i); s.provisional() && !names(limits, s.window) && h.established(s.window) == 0 {
 			h.remove(i)
 		}
 	}
@@ -131,11 +139,11 @@ func (h *history) clone() (c history) {
 	return c
 }
 
-// used sums one log, and reports whether the key has that log.
+// used sums one log, and reports whether it is established.
 func (h *history) used(window Micros) (sum int64, exists bool) {
 	for i := range h.len() {
 		if s := h.at(i); s.window == window {
-			sum, exists = min(sum+s.used, 4*maxEntryCost), true
+			sum, exists = min(sum+s.used, 4*maxEntryCost), exists || !s.provisional()
 		}
 	}
 	return sum, exists

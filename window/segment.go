@@ -40,19 +40,25 @@ type segment struct {
 	packed       []byte
 }
 
+// A provisional segment counts, but does not show that its log is complete: it
+// was written by a table that lacked the key's history, or by calls that did not
+// name its window. The id says so, because that never changes.
+func (s *segment) provisional() bool { return s.id&1 == 1 }
+
 func (s *segment) end() uint32 { return s.first + s.count }
 
 func (s *segment) dead(now Micros) bool { return s.count == 0 && s.tail <= now }
 
-func (s *segment) writable() bool {
-	return s.open && len(s.packed)-int(s.start) < maxSegmentBytes && s.end() < maxEntryIndex
+// takes reports whether an admission that expires then can be added, in order.
+func (s *segment) takes(expires Micros) bool {
+	return s.open && expires/Millisecond >= s.tail/Millisecond && len(s.packed)-int(s.start) < maxSegmentBytes && s.end() < maxEntryIndex
 }
 
 // add records an admission, in the newest entry if that expires in the same
-// millisecond or later. The entry takes the later time, so none leaves early.
+// millisecond. The entry takes the later time, so none leaves early.
 func (s *segment) add(expires Micros, cost int64) {
 	e := entry{expires: expires, cost: cost}
-	if s.count > 0 && expires/Millisecond <= s.tail/Millisecond {
+	if s.count > 0 && expires/Millisecond == s.tail/Millisecond {
 		newest := s.popNewest()
 		if newest.cost > maxEntryCost-cost {
 			s.push(newest)

@@ -36,6 +36,7 @@ type Table struct {
 	seed  maphash.Seed
 
 	lastSegment uint64
+	provisional bool
 	heldBytes   int    // keys and histories
 	sweepDue    Micros // no key expires before this
 	sweepRest   Micros // no scan starts before this
@@ -46,6 +47,14 @@ type Table struct {
 // value on, which must be random if the table is ever merged with another.
 func NewTable(firstSegment uint64) *Table {
 	return &Table{seed: maphash.MakeSeed(), lastSegment: firstSegment, sweepDue: math.MaxInt64}
+}
+
+// NewProvisionalTable is NewTable for admissions made without the keys' history.
+// Merged into another table, they do not stop it from seeding a new window.
+func NewProvisionalTable(firstSegment uint64) *Table {
+	t := NewTable(firstSegment)
+	t.provisional = true
+	return t
 }
 
 // Len is the number of keys held, some of which may await a sweep.
@@ -60,7 +69,9 @@ func (t *Table) Bytes() int {
 func (t *Table) Has(rule, key string) bool { return t.find(t.hash(rule, key), rule, key) != nil }
 
 // Clear forgets every key.
-func (t *Table) Clear() { *t = *NewTable(t.lastSegment) }
+func (t *Table) Clear() {
+	t.blocks, t.slots, t.len, t.heldBytes, t.sweepLeft = nil, nil, 0, 0, 0
+}
 
 // Sweep frees keys whose entries have all expired, looking at no more than
 // budget of them. It costs nothing while no key is due.

@@ -160,3 +160,14 @@ func FuzzImport(f *testing.F) {
 		}
 	})
 }
+
+func TestProvisionalAdmissionsDoNotStopSeeding(t *testing.T) {
+	owner, cutOff := window.NewTable(0), window.NewProvisionalTable(1<<40)
+	before, after := take("k", 10, window.Second), take("k", 10, 2*window.Second)
+	for range 4 {
+		owner.Apply(start, before, nil)
+	}
+	cutOff.Apply(start, after, nil)
+	copyAll(t, cutOff, owner, start, start, 100)
+	assert.EqualValues(t, 4, owner.Apply(start, after, nil).Remaining)
+}

@@ -44,6 +44,7 @@ type Config struct {
 type Gossip struct {
 	cfg     Config
 	self    netip.AddrPort
+	started time.Time
 	list    *memberlist.Memberlist
 	network *network
 	changed chan struct{}
@@ -59,7 +60,7 @@ type Gossip struct {
 // New joins nobody until Run.
 func New(cfg Config) (*Gossip, error) {
 	g := &Gossip{
-		cfg: cfg, self: netip.MustParseAddrPort(cfg.Self.Addr), changed: make(chan struct{}, 1),
+		cfg: cfg, started: time.Now(), self: netip.MustParseAddrPort(cfg.Self.Addr), changed: make(chan struct{}, 1),
 		members: map[protocol.ID]protocol.Member{}, seeds: make([]resolvedSeed, len(cfg.Seeds)), targets: map[string]*target{},
 	}
 	c := memberlist.DefaultLANConfig()
@@ -152,6 +153,9 @@ func (g *Gossip) view() protocol.View {
 				v.Seeds, seen[t] = append(v.Seeds, t.answer), true
 			}
 		}
+	}
+	if len(v.Seeds) == 1 && v.Seeds[0].ID == g.cfg.Self.ID && g.cfg.Seeds[0].isName() && time.Since(g.started) < loneSeedWait {
+		v.SeedsTried = false
 	}
 	return v
 }

@@ -20,6 +20,9 @@ const (
 	// before it founds a cluster of its own.
 	retryEvery   = 250 * time.Millisecond
 	resolveEvery = 2 * time.Second
+	// A node that is its own only seed by name may have a cluster out there whose
+	// DNS caches still hold its old address.
+	loneSeedWait = 2500 * time.Millisecond
 	// memberlist does not mend a split, so the address of a lost member is tried
 	// for lostFor: eagerly at first, then slowly.
 	lostFor, eagerFor, slowRetry = time.Hour, 30 * time.Second, 5 * time.Second
@@ -30,6 +33,11 @@ const (
 type Seed struct {
 	Host string
 	Port uint16
+}
+
+func (s Seed) isName() bool {
+	_, err := netip.ParseAddr(s.Host)
+	return err != nil
 }
 
 // ParseSeed reads "host" or "host:port".
@@ -67,18 +75,28 @@ type target struct {
 
 func (g *Gossip) keepResolving(ctx context.Context, i int) {
 	seed := g.cfg.Seeds[i]
-	_, notLiteral := netip.ParseAddr(seed.Host)
 	for ctx.Err() == nil {
 		addrs, err := g.resolve(ctx, seed)
 		g.update(func() { g.seeds[i] = resolvedSeed{true, addrs, err} })
-		if notLiteral == nil {
+		if !seed.isName() {
 			return
 		}
-		select {
-		case <-time.After(resolveEvery):
-		case <-ctx.Done():
+		for slept := time.Duration(0); slept < resolveEvery && (slept == 0 || g.answered(addrs)); slept += retryEvery {
+			select {
+			case <-time.After(retryEvery):
+			case <-ctx.Done():
+			}
 		}
 	}
+}
+
+// answered is false while a name may be about to point somewhere else.
+func (g *Gossip) answered(addrs []string) bool {
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	return len(addrs) > 0 && !slices.ContainsFunc(addrs, func(addr string) bool {
+		return g.targets[addr] == nil || g.targets[addr].answer.ID == 0
+	})
 }
 
 // resolve keeps to this node's address family if the name has such addresses:

@@ -31,6 +31,7 @@ func cases() []contractCase {
 		{"limit lowered", limitLowered},
 		{"limit raised, then cut", limitRaisedThenCut},
 		{"window changed", windowChanged},
+		{"window changed back", windowChangedBack},
 		{"overrides", overrides},
 		{"limits in the request", limitsInRequest},
 		{"shadow", shadow},
@@ -177,6 +178,22 @@ func windowChanged(t *trial) {
 		t.clock.Advance(time.Second)
 		assert.True(t, t.allow(ringfence.Request{Key: "other", Limits: limits}).Allowed)
 	}
+}
+
+func windowChangedBack(t *trial) {
+	hourly, longer := request(1), request(1)
+	hourly.Limits, longer.Limits = Limits("10/h"), Limits("10/2h")
+	assert.Equal(t, 1, t.passes(1, hourly))
+	t.at(time.Minute)
+	assert.Equal(t, 3, t.passes(3, longer))
+	assert.Equal(t, 3, t.passes(3, hourly))
+	assert.Equal(t, 3, t.passes(9, longer))
+	assert.Equal(t, 0, t.passes(9, hourly))
+
+	// Once the hourly log has gone, it starts again from the longer one.
+	t.at(125 * time.Minute)
+	assert.Equal(t, 6, t.passes(6, longer))
+	assert.Equal(t, 4, t.passes(9, hourly))
 }
 
 func overrides(t *trial) {

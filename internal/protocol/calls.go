@@ -7,7 +7,7 @@ import (
 )
 
 // maxOpenCalls bounds one partition's calls in flight. More are degraded.
-const maxOpenCalls = 1 << 16
+const maxOpenCalls = 1 << 15
 
 // A Cause says why an answer is not exact.
 type Cause uint8
@@ -138,7 +138,7 @@ func (p *partition) sendCall(call *Call) {
 	}
 	t := p.ticket(call.id, p.calls.floor, call.deadline-p.now.Timers)
 	o := order{policy: call.Policy, repeated: call.tries > 0}
-	call.tries, call.resendAt = call.tries+1, p.now.Timers+resendAfter
+	call.tries, call.resendAt = call.tries+1, p.now.Timers+resendAfter*Micros(min(call.tries+1, 2))
 	if p.term.Owner == p.self {
 		p.serve(&t, o, &call.Query)
 		return

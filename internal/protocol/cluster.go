@@ -34,6 +34,7 @@ type cluster struct {
 
 	bootedAt, adoptedAt Micros
 	cutOffAt            Micros // when the majority went out of reach; zero while in reach
+	forkableAt          Micros // since when this node could have gone on without one
 	leaving, ready      bool
 	// What an operator told this node, until an epoch records it.
 	forgetting  []ID
@@ -148,7 +149,7 @@ func (c *cluster) adopt(e *Epoch) {
 			p.noteEviction(c.now.Timers)
 		}
 	}
-	c.epoch, c.adoptedAt, c.vote, c.proposal = e, c.now.Timers, vote{}, nil
+	c.epoch, c.adoptedAt, c.vote, c.proposal, c.forkableAt = e, c.now.Timers, vote{}, nil, 0
 	c.forgetting = slices.DeleteFunc(c.forgetting, func(id ID) bool { return !c.canForget(id) })
 	if e.AcceptedAt > c.acceptingIn {
 		c.acceptingIn = 0
@@ -209,7 +210,7 @@ func (c *cluster) assess() *standing {
 		s.shares, s.cutOff = int64(len(c.epoch.Roster))+1, s.relay == 0
 	}
 	if !s.cutOff {
-		c.cutOffAt = 0
+		c.cutOffAt, c.forkableAt = 0, 0
 	} else if c.cutOffAt == 0 {
 		c.cutOffAt = c.now.Timers
 	} else if c.now.Timers-c.cutOffAt >= loneAfter {

@@ -119,6 +119,7 @@ func appendEpoch(b *wire.Buffer, e *Epoch) {
 	appendMark(b, e.Mark)
 	appendMark(b, e.Parent)
 	b.Uint(e.AcceptedAt)
+	b.Bool(e.Interim)
 	appendList(b, e.Roster, appendMember)
 	appendList(b, e.Former, func(b *wire.Buffer, f FormerMember) {
 		appendMember(b, f.Member)
@@ -135,7 +136,7 @@ func appendEpoch(b *wire.Buffer, e *Epoch) {
 }
 
 func readEpoch(r *wire.Reader, partitions int) *Epoch {
-	e := &Epoch{Mark: readMark(r), Parent: readMark(r), AcceptedAt: r.Uint(), Roster: readList(r, readMember)}
+	e := &Epoch{Mark: readMark(r), Parent: readMark(r), AcceptedAt: r.Uint(), Interim: r.Bool(), Roster: readList(r, readMember)}
 	e.Former = readList(r, func(r *wire.Reader) FormerMember { return FormerMember{readMember(r), r.Bool()} })
 	ids := e.holderIDs()
 	e.Terms = readList(r, func(r *wire.Reader) []Term {

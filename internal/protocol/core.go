@@ -81,6 +81,7 @@ type Core struct {
 
 	leaseUntil atomic.Int64
 	bytes      atomic.Int64 // held by all tables
+	chunkAt    atomic.Int64 // when any partition last got a part of a copy
 	recovering atomic.Int32 // partitions that still wait for copies
 }
 

@@ -101,19 +101,19 @@ func (c *coverage) giveUp(lostAt Micros, epoch uint64) {
 }
 
 // acceptLosses drops the lost terms that an operator has given up on: all of
-// them, or those whose holders are forgotten or running without the copy.
+// them, or those that only forgotten nodes could have filled.
 func (c *coverage) acceptLosses(e *Epoch) {
-	c.gaps = slices.DeleteFunc(c.gaps, func(g gap) bool {
-		var forgotten, without int
-		for i, id := range g.holders {
-			if f, _ := e.former(id); f.Forgotten {
-				forgotten++
-			} else if id == 0 || g.tried[i] {
-				without++
-			}
+	newerForgotten := false
+	for i, g := range slices.Backward(c.gaps) {
+		forgotten, hopeless := newerForgotten, true
+		for j, id := range g.holders {
+			f, _ := e.former(id)
+			forgotten, hopeless = forgotten || f.Forgotten, hopeless && (f.Forgotten || id == 0 || g.tried[j])
 		}
-		return g.lostAt != 0 && (g.lostIn < e.AcceptedAt || forgotten > 0 && forgotten+without == len(g.holders))
-	})
+		if g.lostAt != 0 && (g.lostIn < e.AcceptedAt || forgotten && hopeless) {
+			c.gaps, newerForgotten = slices.Delete(c.gaps, i, i+1), true
+		}
+	}
 }
 
 func (c *coverage) lossReaches(now Micros, limits []window.Limit) bool {

@@ -76,6 +76,9 @@ type Epoch struct {
 	Former []FormerMember
 	// AcceptedAt is the last epoch in which an operator accepted every loss.
 	AcceptedAt uint64
+	// Interim means that some partitions have not reached their place on the ring,
+	// and another epoch follows once this one has settled.
+	Interim bool
 	// Terms lists each partition's terms, from the last one known to have had
 	// both copies complete to the current one.
 	Terms [][]Term
@@ -149,9 +152,11 @@ func (e *Epoch) next(ch change) *Epoch {
 		var last Term
 		if len(terms) > 0 {
 			last = e.Term(p)
-			if ch.settled(last.Owner) && (last.Backup == 0 || ch.settled(last.Backup)) {
+			settled := ch.settled(last.Owner) && (last.Backup == 0 || ch.settled(last.Backup))
+			if settled {
 				terms = terms[len(terms)-1:]
 			}
+			term = n.approach(term, last, settled)
 		}
 		if forked || last.Owner != term.Owner || last.Backup != term.Backup {
 			term.Since = n.Number
@@ -168,6 +173,20 @@ func (e *Epoch) next(ch change) *Epoch {
 	}
 	n.rememberFormer(e, ch.forget)
 	return n
+}
+
+// approach makes a partition's next owner its backup first, while a holder that
+// stays goes on serving. So calls do not wait for a copy, however large.
+func (e *Epoch) approach(goal, last Term, settled bool) Term {
+	keeper := last.Owner
+	if !e.has(keeper) {
+		keeper = last.Backup
+	}
+	if !e.has(keeper) || keeper == goal.Owner || settled && last.holds(goal.Owner) {
+		return goal
+	}
+	e.Interim = true
+	return Term{Owner: keeper, Backup: goal.Owner}
 }
 
 func place(roster []Member, partitions int) []Term {

@@ -1,6 +1,7 @@
 package protocol
 
 import (
+	"cmp"
 	"slices"
 
 	"github.com/ringfence-go/ringfence/window"
@@ -15,7 +16,7 @@ const (
 	// A minority goes on by itself after forkWait, or after shortForkWait if
 	// nobody is absent who could be running another majority.
 	forkWait      = 5 * window.Second
-	shortForkWait = 500 * window.Millisecond
+	shortForkWait = listenFor
 )
 
 func (c *cluster) listened() bool {
@@ -83,34 +84,48 @@ func (c *cluster) founding(founders []Member) *Epoch {
 	return foundingEpoch(len(c.core.partitions), ch)
 }
 
-// considerFork lets a lasting minority start an epoch without a vote, once the
-// nodes in reach outnumber the absent members that may still be running.
+// considerFork lets a lasting minority start an epoch without a vote. The wait
+// runs from when it first could: links come back one by one as a split heals,
+// and for a moment a stale node may see only the ones that favour it.
 func (c *cluster) considerFork() {
-	if c.epoch == nil || c.cutOffAt == 0 || c.leaving {
+	present, absent := c.forkRoster()
+	if len(present) <= absent || present[0].ID != c.self.ID {
+		c.forkableAt = 0
 		return
 	}
-	for _, p := range c.order {
-		if c.reaches(p) && (p.last.majority || p.last.mark != c.epoch.Mark) {
-			return
-		}
+	c.forkableAt = cmp.Or(c.forkableAt, c.now.Timers)
+	if waited := c.now.Timers - c.forkableAt; waited >= forkWait || absent == 0 && waited >= shortForkWait {
+		lineage := Lineage{Cluster: c.epoch.Lineage.Cluster, Forks: c.epoch.Lineage.Forks + 1, Branch: c.random.Uint32()}
+		c.announce(c.epoch.next(change{lineage: lineage, roster: present, forget: c.toForget(), settled: c.settled}))
+	}
+}
+
+// forkRoster returns the nodes in reach, if none of them knows better, and how
+// many absent members may still be running.
+func (c *cluster) forkRoster() (present []Member, absent int) {
+	if c.epoch == nil || c.cutOffAt == 0 || c.leaving || slices.ContainsFunc(c.order, func(p *peer) bool {
+		return c.reaches(p) && (p.last.majority || p.last.mark != c.epoch.Mark)
+	}) {
+		return nil, 0
 	}
 	forget := c.toForget()
-	var present []Member
-	absent := 0
 	for _, m := range c.epoch.Roster {
 		switch p := c.peers[m.ID]; {
 		case m.ID == c.self.ID || c.isFounder(p):
 			present = append(present, m)
-		case !c.reaches(p) && !p.replaced && !slices.Contains(forget, m.ID):
+		case !c.reaches(p) && !c.succeeded(p) && !slices.Contains(forget, m.ID):
 			absent++
 		}
 	}
-	present = c.withNewcomers(present)
-	waited := c.now.Timers - c.cutOffAt
-	if present[0].ID == c.self.ID && len(present) > absent && (waited >= forkWait || absent == 0 && waited >= shortForkWait) {
-		lineage := Lineage{Cluster: c.epoch.Lineage.Cluster, Forks: c.epoch.Lineage.Forks + 1, Branch: c.random.Uint32()}
-		c.announce(c.epoch.next(change{lineage: lineage, roster: present, forget: forget, settled: c.settled}))
-	}
+	return c.withNewcomers(present), absent
+}
+
+// succeeded reports that a member is dead and its successor knows of no later
+// epoch either.
+func (c *cluster) succeeded(dead *peer) bool {
+	return dead.replaced && (dead.Addr == c.self.Addr || slices.ContainsFunc(c.order, func(p *peer) bool {
+		return p.Addr == dead.Addr && c.reaches(p)
+	}))
 }
 
 // withNewcomers adds the nodes in reach that are not in the roster, in order of

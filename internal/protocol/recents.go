@@ -1,14 +1,15 @@
 package protocol
 
 import (
+	"iter"
 	"slices"
 
 	"github.com/ringfence-go/ringfence/internal/wire"
 )
 
-// maxRecentBytes bounds what is remembered of one caller in one partition.
-// A call that is repeated after it fell out is charged again.
-const maxRecentBytes = 1 << 20
+// maxRecentBytes bounds what is remembered of one caller in one partition, and
+// suits maxOpenCalls. A call that is repeated after it fell out is charged again.
+const maxRecentBytes = 2 << 20
 
 // recents remembers how open calls were decided, so that a repeated call gets
 // the same answer and is charged once. It goes wherever the copy goes.
@@ -23,6 +24,10 @@ type callerMemory struct {
 	// records holds an id and a commit for each call, oldest first from start.
 	records wire.Buffer
 	start   int
+	// A fault repeats every open call at once, so the first repeat builds an
+	// index of the commits in records[:indexed].
+	index   map[uint64][]byte
+	indexed int
 }
 
 // of returns a caller's memory, brought up to date with its ticket.
@@ -47,19 +52,36 @@ func (rs *recents) of(t *ticket, now Micros) *callerMemory {
 func (m *callerMemory) add(id uint64, body []byte) {
 	if m.start > len(m.records)/2 {
 		m.records, m.start = m.records[:copy(m.records, m.records[m.start:])], 0
+		m.index, m.indexed = nil, 0
 	}
 	m.records.Uint(id)
 	m.records.Bytes(body)
 }
 
 // find returns the newest record of a call, or nil.
-func (m *callerMemory) find(id uint64) (found []byte) {
-	for r := wire.NewReader(m.records[m.start:]); r.More(); {
-		if recorded, body := r.Uint(), r.Bytes(); recorded == id {
-			found = body
+func (m *callerMemory) find(id uint64) []byte {
+	if m.index == nil {
+		m.index = map[uint64][]byte{}
+	}
+	for r := wire.NewReader(m.records[max(m.start, m.indexed):]); r.More(); {
+		id := r.Uint()
+		m.index[id] = r.Bytes()
+	}
+	m.indexed = len(m.records)
+	return m.index[id]
+}
+
+func (rs *recents) commits() iter.Seq[commit] {
+	return func(yield func(commit) bool) {
+		for _, m := range rs.callers {
+			for r := wire.NewReader(m.records[m.start:]); r.More(); {
+				r.Uint()
+				if c, err := readCommit(r.Bytes()); err == nil && !yield(c) {
+					return
+				}
+			}
 		}
 	}
-	return found
 }
 
 func (rs *recents) expire(now Micros) {

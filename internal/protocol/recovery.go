@@ -11,22 +11,34 @@ import (
 // every partition that is moving.
 const chunkBytes = 16 << 10
 
+const maxOpenKeyBytes = 4 << 20
+
 // recovery is a holder's work to make its copy complete. Owner and backup each
 // pull from former holders for themselves. A former holder replies only in the
 // same term as the one who asks, so it has been fenced by then.
 type recovery struct {
 	// active is true from the start of a term until no gap is awaited.
 	active bool
-	// consult is the last owner, if it stays on as the backup. It may hold
-	// calls that it never committed, and their callers will ask again.
+	// consult is the last owner, which a new owner asks for the calls that it
+	// decided but could not commit. Their callers will ask again.
 	consult ID
 	// transfer is the pull in progress, if its source is not zero.
 	transfer transfer
 	serial   uint64
 }
 
+// An extent says what a fetch asks for.
+type extent uint8
+
+const (
+	wholeCopy     extent = iota
+	recoveredCopy        // the whole copy, once the source has stopped waiting for others
+	openCalls            // only the keys of calls that may still be open
+)
+
 type transfer struct {
 	source   ID
+	extent   extent
 	at       window.Position
 	resendAt Micros
 	// These came with the first chunk, and count once the last has come.
@@ -45,8 +57,8 @@ func (p *partition) enterTerm(terms []Term) {
 	past := terms[:len(terms)-1]
 	p.coverage.held = p.term.Since
 	p.coverage.require(past, p.self)
-	if len(past) > 0 && p.term.Owner == p.self && past[len(past)-1].Owner == p.term.Backup {
-		p.recovery.consult = p.term.Backup
+	if len(past) > 0 && p.term.Owner == p.self && past[len(past)-1].Owner != p.self {
+		p.recovery.consult = past[len(past)-1].Owner
 	}
 }
 
@@ -62,7 +74,11 @@ func (p *partition) setRecovering(active bool) {
 // disownPast is for joining a lineage that does not share this node's past. The
 // copy proves nothing there, but its admissions still count.
 func (p *partition) disownPast() {
-	p.coverage = coverage{dropped: p.coverage.dropped, held: p.coverage.held}
+	if len(p.coverage.gaps) > 0 {
+		// It must not pass for a whole copy of the terms that both lineages name.
+		p.coverage.dropped = p.standing.epoch.Term(p.index).Since - 1
+	}
+	p.coverage.through, p.coverage.gaps = 0, nil
 	p.offer.markHeld()
 }
 
@@ -75,10 +91,12 @@ func (p *partition) recover() {
 	}
 	if !p.standing.live[rec.transfer.source] {
 		rec.serial++
-		rec.transfer = transfer{source: p.chooseSource()}
+		rec.transfer = transfer{}
+		rec.transfer.source, rec.transfer.extent = p.chooseSource()
 	}
 	if rec.transfer.source != 0 {
-		if p.now.Timers >= rec.transfer.resendAt {
+		// While chunks keep coming, this one is queued behind them, not lost.
+		if tr := rec.transfer; tr.resendAt == 0 || p.now.Timers >= max(tr.resendAt, Micros(p.core.chunkAt.Load())+resendAfter) {
 			p.sendFetch()
 		}
 		if p.coverage.waiting() || rec.consult == rec.transfer.source {
@@ -99,7 +117,7 @@ func (p *partition) recover() {
 
 // chooseSource picks a live holder of the newest gap: if possible this node's
 // partner in the term, so that the two end up alike, else the gap's owner.
-func (p *partition) chooseSource() ID {
+func (p *partition) chooseSource() (ID, extent) {
 	live := p.standing.live
 	for _, g := range slices.Backward(p.coverage.gaps) {
 		source := ID(0)
@@ -109,16 +127,17 @@ func (p *partition) chooseSource() ID {
 			}
 		}
 		if source != 0 {
-			return source
+			return source, wholeCopy
 		}
 	}
 	switch {
 	case p.term.Backup == p.self && p.coverage.waiting() && live[p.term.Owner]:
-		return p.term.Owner
+		// A backup that finds no holder takes the owner's word for what is lost.
+		return p.term.Owner, recoveredCopy
 	case live[p.recovery.consult]:
-		return p.recovery.consult
+		return p.recovery.consult, openCalls
 	}
-	return 0
+	return 0, wholeCopy
 }
 
 // mayGiveUp leaves it to the owner to declare a loss, and only with a majority
@@ -143,20 +162,16 @@ func (p *partition) sendFetch() {
 	b := p.begin(kindFetch)
 	b.Uint(rec.serial)
 	appendPosition(b, rec.transfer.at)
-	// A backup that found no holder takes the owner's word for what is lost.
-	b.Bool(rec.transfer.source == p.term.Owner && !slices.ContainsFunc(p.coverage.gaps, func(g gap) bool {
-		i := slices.Index(g.holders[:], p.term.Owner)
-		return i >= 0 && !g.tried[i]
-	}))
+	b.Byte(byte(rec.transfer.extent))
 	p.send(rec.transfer.source)
 }
 
 func (p *partition) onFetch(m parkedMessage, r *wire.Reader) error {
-	serial, at, needsRecovered := r.Uint(), readPosition(r), r.Bool()
+	serial, at, wanted := r.Uint(), readPosition(r), extent(r.UpTo(uint64(openCalls)))
 	if r.Err() != nil {
 		return r.Err()
 	}
-	if needsRecovered && p.recovery.active {
+	if wanted == recoveredCopy && p.recovery.active {
 		p.park(m)
 		return nil
 	}
@@ -164,17 +179,35 @@ func (p *partition) onFetch(m parkedMessage, r *wire.Reader) error {
 	b.Uint(serial)
 	appendPosition(b, at)
 	p.coverage.append(b, p.now.Windows)
+	var (
+		recents []byte
+		next    window.Position
+	)
 	if at == (window.Position{}) {
-		b.Bytes(p.recents.export(p.now.Timers))
-	} else {
-		b.Bytes(nil)
+		recents = p.recents.export(p.now.Timers)
 	}
-	var next window.Position
-	p.body, next = p.held.Export(p.now.Windows, at, chunkBytes, p.body[:0])
+	if wanted != openCalls {
+		p.body, next = p.held.Export(p.now.Windows, at, chunkBytes, p.body[:0])
+	} else if p.body = p.exportOpenKeys(p.body[:0]); len(p.body) > maxOpenKeyBytes {
+		// A record is no good without its key, so those calls are charged again.
+		recents, p.body = nil, nil
+	}
+	b.Bytes(recents)
 	appendPosition(b, next)
 	b.Raw(p.body)
 	p.send(m.from)
 	return nil
+}
+
+func (p *partition) exportOpenKeys(chunk []byte) []byte {
+	seen := map[[2]string]bool{}
+	for c := range p.recents.commits() {
+		if name := [2]string{c.rule, c.key}; len(c.patch) > 0 && !seen[name] {
+			seen[name] = true
+			chunk = p.held.ExportKey(p.now.Windows, c.rule, c.key, maxOpenKeyBytes, chunk)
+		}
+	}
+	return chunk
 }
 
 func (p *partition) onChunk(from ID, r *wire.Reader) error {
@@ -185,6 +218,7 @@ func (p *partition) onChunk(from ID, r *wire.Reader) error {
 	if r.Err() != nil || from != tr.source || serial != rec.serial || at != tr.at {
 		return r.Err()
 	}
+	p.core.chunkAt.Store(int64(p.now.Timers))
 	if err := p.held.Import(p.now.Windows, chunk); err != nil {
 		return err
 	}
@@ -198,7 +232,9 @@ func (p *partition) onChunk(from ID, r *wire.Reader) error {
 	var err error
 	// A source that released its copy midway is asked again, and says so.
 	if covered.dropped == tr.coverage.dropped {
-		p.coverage.absorb(tr.coverage, from, p.self)
+		if tr.extent != openCalls {
+			p.coverage.absorb(tr.coverage, from, p.self)
+		}
 		err = p.recents.merge(p.now.Timers, tr.recents)
 	}
 	if rec.consult == from {

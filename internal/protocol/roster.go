@@ -68,7 +68,8 @@ func (c *cluster) nextChange() (ch change, needed bool) {
 	}
 	ch = change{lineage: c.epoch.Lineage, roster: roster, forget: c.toForget(), acceptLosses: c.toAcceptLosses(), settled: c.settled}
 	forgets := slices.ContainsFunc(ch.forget, func(id ID) bool { return !hasMember(roster, id) })
-	return ch, !slices.Equal(roster, c.epoch.Roster) || forgets || ch.acceptLosses || c.voteStalled()
+	return ch, !slices.Equal(roster, c.epoch.Roster) || forgets || ch.acceptLosses ||
+		c.epoch.Interim && c.allSettled() || c.voteStalled()
 }
 
 func (c *cluster) isLeaving(m Member) bool {

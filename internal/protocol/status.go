@@ -29,6 +29,13 @@ type Status struct {
 	Full bool
 }
 
+// Epoch is the newest epoch that this node knows, or nil.
+func (c *Core) Epoch() *Epoch {
+	c.cluster.mu.Lock()
+	defer c.cluster.mu.Unlock()
+	return c.cluster.epoch
+}
+
 // Status reports the state as of the last input.
 func (c *Core) Status() Status {
 	cl := &c.cluster
@@ -46,7 +53,8 @@ func (c *Core) Status() Status {
 				s.Live = append(s.Live, m)
 			}
 		}
-		s.Settled = cl.epoch.has(cl.self.ID) && cl.allSettled() && !slices.ContainsFunc(cl.epoch.Roster, cl.isLeaving)
+		s.Settled = cl.epoch.has(cl.self.ID) && cl.allSettled() && !cl.epoch.Interim &&
+			!slices.ContainsFunc(cl.epoch.Roster, cl.isLeaving)
 		for _, id := range cl.holdings.awaited {
 			if f, ok := cl.epoch.former(id); ok && !f.Forgotten && !slices.Contains(s.Awaited, f.Name) {
 				s.Awaited = append(s.Awaited, f.Name)

@@ -41,7 +41,7 @@ func gentleRun(seed uint64) *world {
 }
 
 // resendPause outlasts the repeat of a call that was lost just before settling.
-const resendPause = 400 * ms
+const resendPause = 700 * ms
 
 func (w *world) join() *node {
 	host := w.newHost()
@@ -178,7 +178,7 @@ func (w *world) wildFault() {
 // endFaults heals the network, and restarts what crashed or was a seed, as a
 // supervisor would.
 func (w *world) endFaults() {
-	w.network.stormy = false
+	w.network.stormy, w.calmSince = false, w.now
 	w.heal()
 	for _, n := range w.running() {
 		n.wake()

@@ -74,6 +74,7 @@ func (n *node) Send(to protocol.ID, message []byte) {
 				if err := receiver.core.Receive(receiver.now(), n.ID, message); err != nil {
 					w.failf("%s could not read %s: %v", receiver.Name, n.Name, err)
 				}
+				receiver.noteEpoch()
 			})
 		})
 	}
@@ -161,4 +162,5 @@ func (n *node) discover() {
 	}
 	n.core.SetView(n.now(), view)
 	n.redial()
+	n.noteEpoch()
 }

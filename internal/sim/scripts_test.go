@@ -128,3 +128,36 @@ func TestClustersFoundedApartMergeTheirCounts(t *testing.T) {
 	assert.Equal(t, 3, admitted)
 	assert.Zero(t, report.Degraded)
 }
+
+func TestStaleNodeDoesNotForkAsASplitHeals(t *testing.T) {
+	w := settledWorld(t, 3)
+	w.seeds = []string{"h1", "h2", "h3"}
+	stale, others := w.nodes[0], w.nodes[1:3:3]
+	w.split(w.nodes[:1], others)
+	w.run(7 * sec)
+	for _, n := range others {
+		n.leave()
+		w.run(sec)
+		w.start(n.Name, n.Addr)
+		w.run(sec)
+	}
+	w.heal()
+	stale.redial() // which proves its whole roster dead, before any successor is heard
+	require.True(t, w.mustSettle(15*sec, "healing"))
+	assert.Zero(t, stale.core.Epoch().Lineage.Forks)
+}
+
+func TestJoinerServesOnlyOnceItHasItsCopy(t *testing.T) {
+	w := settledWorld(t, 1)
+	w.network.delay = 40 * ms
+	w.spendIdleKeys(10_000)
+	w.startLoad()
+	w.join()
+	joinedAt := w.now
+	require.True(t, w.mustSettle(15*sec, "joining"))
+	require.Greater(t, w.now-joinedAt, sec, "the copy must take a while")
+	w.drain()
+	for _, r := range w.load.rules {
+		assert.Less(t, invariant.Tally(r.history).Slowest, 400*ms)
+	}
+}

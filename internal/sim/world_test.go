@@ -54,6 +54,7 @@ type world struct {
 	hosts      int
 	network    network
 	load       load
+	calmSince  time.Duration // when the faults ended
 
 	epochs map[protocol.Mark]*protocol.Epoch
 	trace  *xxhash.Digest
@@ -184,10 +185,7 @@ func (n *node) tick() {
 	w := n.world
 	n.core.Tick(n.now())
 	status := n.core.Status()
-	if e := status.Epoch; e != nil && e.Mark != n.mark {
-		n.mark = e.Mark
-		w.noteEpoch(n, e)
-	}
+	n.noteEpoch()
 	if n.leaveBy > 0 && (status.HandedOver || w.now > n.leaveBy) {
 		if !status.HandedOver && !w.load.wild {
 			w.failf("%s did not hand over in time", n.Name)
@@ -196,9 +194,15 @@ func (n *node) tick() {
 	}
 }
 
-func (w *world) noteEpoch(n *node, e *protocol.Epoch) {
+func (n *node) noteEpoch() {
+	w, e := n.world, n.core.Epoch()
+	if e == nil || e.Mark == n.mark {
+		return
+	}
+	n.mark = e.Mark
 	known := w.epochs[e.Mark]
 	if known == nil {
+		w.checkNewLineage(e)
 		w.epochs[e.Mark] = e
 		var names []string
 		for _, m := range e.Roster {
@@ -207,6 +211,18 @@ func (w *world) noteEpoch(n *node, e *protocol.Epoch) {
 		w.logf("%s is in epoch %d of %v: %v", n.Name, e.Number, e.Lineage, names)
 	} else if !slices.Equal(known.Roster, e.Roster) || !slices.EqualFunc(known.Terms, e.Terms, slices.Equal) {
 		w.failf("two values were chosen for epoch %v", e.Mark)
+	}
+}
+
+// checkNewLineage allows no rival to a working cluster on a working network.
+func (w *world) checkNewLineage(e *protocol.Epoch) {
+	if e.Number != e.Parent.Number+1 || w.calmSince == 0 || w.now-w.calmSince < 500*ms {
+		return
+	}
+	for _, n := range w.staying() {
+		if s := n.core.Status(); s.Epoch != nil && s.Epoch.Lineage != e.Lineage && s.Settled {
+			w.failf("a new lineage began beside the settled %s", n.Name)
+		}
 	}
 }
 
