@@ -1,11 +1,14 @@
 package ringfence
 
 import (
+	"cmp"
+	"errors"
 	"fmt"
 	"time"
 )
 
-// A Limit admits at most Count in any span of one Window.
+// A Limit admits at most Count in any span of one Window, unless it is a
+// calendar quota or a limit on calls in flight.
 type Limit struct {
 	Count int64
 	// Window is a whole number of milliseconds, from MinWindow to MaxWindow.
@@ -14,10 +17,29 @@ type Limit struct {
 	// per millisecond of use. An admission then counts up to Window/Buckets
 	// longer, never shorter.
 	Buckets int
+
+	// Per, in place of Window, makes a quota that starts afresh with each
+	// calendar period. These alone follow the wall clock.
+	Per Period
+	// Zone is where the period's days begin. Nil means UTC.
+	Zone *time.Location
+
+	// InFlight counts an admission until it is released. Window is then the lease,
+	// after which a holder that has crashed loses its slot. Zero means DefaultLease.
+	InFlight bool
 }
 
-// String spells the count and window as ParseLimit reads them.
+// DefaultLease is how long a slot lasts unless it is released or renewed.
+const DefaultLease = 30 * time.Second
+
+// String spells the limit as ParseLimit reads it, without buckets or lease.
 func (l Limit) String() string {
+	switch {
+	case l.InFlight:
+		return fmt.Sprintf("%d in flight", l.Count)
+	case l.Per != 0:
+		return fmt.Sprintf("%d per calendar %s in %s", l.Count, l.Per, cmp.Or(l.Zone, time.UTC))
+	}
 	return fmt.Sprintf("%d/%s", l.Count, formatWindow(l.Window))
 }
 
@@ -26,6 +48,18 @@ func (l Limit) Validate() error {
 	switch {
 	case l.Count < 1 || l.Count > MaxCount:
 		return fmt.Errorf("count %d is not between 1 and %d", l.Count, int64(MaxCount))
+	case l.Per > Month:
+		return fmt.Errorf("period %d is none of Day, Week and Month", l.Per)
+	case l.Per != 0 && (l.Window != 0 || l.Buckets != 0 || l.InFlight):
+		return errors.New("a calendar quota has no window, buckets or lease")
+	case l.Per != 0 && l.Zone.String() == "Local":
+		return errors.New("the local time zone may differ between nodes; name one")
+	case l.Per == 0 && l.Zone != nil:
+		return errors.New("only a calendar quota has a time zone")
+	case l.InFlight && l.Buckets != 0:
+		return errors.New("a limit on calls in flight has no buckets")
+	case l.Per != 0, l.InFlight && l.Window == 0:
+		return nil
 	case l.Window < MinWindow || l.Window > MaxWindow:
 		return fmt.Errorf("window %s is not between 1ms and 366d", formatWindow(l.Window))
 	case l.Window%time.Millisecond != 0:
@@ -48,7 +82,7 @@ func ValidateLimits(limits []Limit) error {
 			return err
 		}
 		for _, earlier := range limits[:i] {
-			if earlier.Window == l.Window {
+			if earlier.InFlight == l.InFlight && (l.InFlight || earlier.Window == l.Window && earlier.Per == l.Per) {
 				return fmt.Errorf("limits %s and %s have the same window; keep one", earlier, l)
 			}
 		}

@@ -6,6 +6,7 @@ package ringfence
 import (
 	"context"
 	"errors"
+	"fmt"
 	"time"
 )
 
@@ -13,7 +14,35 @@ import (
 // use. A denial is a Decision; an error means that none was reached.
 type Limiter interface {
 	// Allow charges the request if every limit has room, and nothing otherwise.
+	// Under a limit on calls in flight it acquires a slot: see Release.
 	Allow(ctx context.Context, req Request) (Decision, error)
+	// AllowAll charges all the requests or none, whichever nodes own their keys.
+	AllowAll(ctx context.Context, reqs ...Request) (Decisions, error)
+	// AllowEach is Allow for a batch of independent requests.
+	AllowEach(ctx context.Context, reqs ...Request) ([]Outcome, error)
+
+	// Wait is Allow that queues instead of denying, in arrival order on this
+	// Limiter. It fails at once with ErrWaitTooLong if ctx's deadline cannot be
+	// met. A waiter that fails takes nothing.
+	Wait(ctx context.Context, req Request) (Decision, error)
+	// WaitAll is Wait for AllowAll.
+	WaitAll(ctx context.Context, reqs ...Request) (Decisions, error)
+
+	// Peek answers whether Allow would pass, and charges nothing.
+	Peek(ctx context.Context, req Request) (Decision, error)
+	// Record charges a cost that was known only afterwards, even past the limit.
+	// Like Refund, Reset and Release, it answers as a Peek at cost 1 would next.
+	Record(ctx context.Context, req Request) (Decision, error)
+	// Refund takes the cost off the key's newest admissions.
+	Refund(ctx context.Context, req Request) (Decision, error)
+	// Reset makes the key's limits whole.
+	Reset(ctx context.Context, req Request) (Decision, error)
+
+	// Release frees the slot of req.Lease. Doing so twice is harmless.
+	Release(ctx context.Context, req Request) (Decision, error)
+	// Renew trades req.Lease for a fresh one, or, if it has run out, asks for a
+	// slot again. KeepSlot does both for you.
+	Renew(ctx context.Context, req Request) (Decision, error)
 }
 
 // A Request asks to spend some of one key's quota under one rule.
@@ -26,6 +55,8 @@ type Request struct {
 	// Limits, if given, replace the rule's limits and overrides for this call.
 	// The rule then need not be declared.
 	Limits []Limit
+	// Lease, for Release and Renew, is the one that a Decision gave.
+	Lease string
 }
 
 // A Decision describes the tightest of a request's limits: the one with the
@@ -46,8 +77,44 @@ type Decision struct {
 	// Degraded means that no exact answer was to be had, so the rule's
 	// OnDegraded policy gave this one.
 	Degraded bool
-	// WouldDeny means that the call passed only because the rule is a shadow.
-	WouldDeny bool
+	// Shadow means that the rule only watches, and WouldDeny that the call passed
+	// for that reason alone.
+	Shadow, WouldDeny bool
+	// InFlight means that the tightest limit is on calls in flight. Its waits
+	// then assume that no slot is released before its lease runs out.
+	InFlight bool
+	// Lease names the slot that an admission under such a limit holds, and
+	// LeaseFor is how long it lasts unless it is renewed.
+	Lease    string
+	LeaseFor time.Duration
+}
+
+// Decisions answer several requests that stand or fall together, in their order.
+// If any is a denial, nothing was charged, and the others say what Peek would.
+type Decisions []Decision
+
+// Allowed reports whether the requests were admitted.
+func (ds Decisions) Allowed() bool { return ds.Tightest().Allowed }
+
+// Tightest is the denial with the longest wait, or else the admission with the
+// least left. A shadow rule's decision counts only if there is no other.
+func (ds Decisions) Tightest() (tightest Decision) {
+	for i, d := range ds {
+		switch {
+		case d.Shadow && i > 0:
+		case i == 0, tightest.Shadow, tightest.Allowed && !d.Allowed,
+			!d.Allowed && d.RetryAfter > tightest.RetryAfter,
+			tightest.Allowed && d.Remaining < tightest.Remaining:
+			tightest = d
+		}
+	}
+	return tightest
+}
+
+// An Outcome is the decision on one request of a batch, or why there is none.
+type Outcome struct {
+	Decision
+	Err error
 }
 
 // Errors match with errors.Is, across the network too.
@@ -58,6 +125,13 @@ var (
 	// also matches ErrInvalidRequest.
 	ErrCostTooHigh = errors.New("cost is above the limit")
 	ErrClosed      = errors.New("limiter is closed")
+	// ErrUnavailable means that a call which has no degraded answer got no
+	// answer. It may have taken effect, so think before repeating a Refund.
+	ErrUnavailable = errors.New("limiter is unavailable")
+	// ErrWaitTooLong and ErrQueueFull come with the denial that was being waited
+	// out. The first also matches context.DeadlineExceeded.
+	ErrWaitTooLong = fmt.Errorf("the wait would outlast the deadline: %w", context.DeadlineExceeded)
+	ErrQueueFull   = errors.New("too many calls are waiting")
 )
 
 // Bounds on what rules and requests may hold.
@@ -65,6 +139,8 @@ const (
 	MaxKeyBytes  = 1024
 	MaxNameBytes = 256
 	MaxLimits    = 8
+	MaxBatch     = 100    // requests in one AllowAll or AllowEach
+	MaxWaiters   = 10_000 // on one key; ten times as many in all
 	MaxBuckets   = 100_000
 	MinWindow    = time.Millisecond
 	MaxWindow    = 366 * 24 * time.Hour

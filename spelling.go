@@ -1,6 +1,7 @@
 package ringfence
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"math/big"
@@ -18,21 +19,33 @@ const (
 
 // ParseLimit reads a limit as people write it: "50/s", "5/500ms", "3 / MIN",
 // "10_000/day", "7/2w", "60 per minute", "100 requests per 1.5 hours".
+// The other kinds are "20 in flight" and "1000 per calendar month in Asia/Tokyo".
 func ParseLimit(text string) (Limit, error) {
 	if len(text) > maxSpellingBytes {
 		return Limit{}, fmt.Errorf("a limit of %d bytes is too long; write one like 50/s", len(text))
 	}
-	l, err := parseLimit(strings.Join(strings.Fields(strings.ToLower(text)), " "))
+	l, err := parseLimit(strings.Join(strings.Fields(text), " "))
 	if err != nil {
 		return Limit{}, fmt.Errorf("limit %q: %w", text, err)
 	}
 	return l, nil
 }
 
-func parseLimit(text string) (l Limit, err error) {
-	count, window, found := strings.Cut(text, "/")
-	if !found {
-		count, window, found = strings.Cut(text, " per ")
+func parseLimit(spelled string) (l Limit, err error) {
+	text := strings.ToLower(spelled)
+	// A zone's name comes last, and keeps its capitals.
+	if words := strings.Fields(spelled); len(words) > 2 && strings.EqualFold(words[len(words)-2], "in") && strings.Contains(text, "calendar") {
+		if l.Zone, err = ParseZone(words[len(words)-1]); err != nil {
+			return l, err
+		}
+		text = strings.ToLower(strings.Join(words[:len(words)-2], " "))
+	}
+	count, window, found := strings.Cut(strings.Replace(text, " per ", "/", 1), "/")
+	for _, words := range []string{"in flight", "in-flight", "concurrent"} {
+		if !found {
+			count, l.InFlight = strings.CutSuffix(text, words)
+			found = l.InFlight
+		}
 	}
 	if !found {
 		return l, errors.New("write a count and a window, like 50/s or 60 per minute")
@@ -44,10 +57,12 @@ func parseLimit(text string) (l Limit, err error) {
 	if l.Count, err = ParseCount(count); err != nil {
 		return l, err
 	}
-	if l.Window, err = ParseWindow(window); err != nil {
-		return l, err
+	if period, isCalendar := strings.CutPrefix(strings.TrimSpace(window), "calendar"); isCalendar {
+		l.Per, err = ParsePeriod(period)
+	} else if !l.InFlight {
+		l.Window, err = ParseWindow(window)
 	}
-	return l, l.Validate()
+	return l, cmp.Or(err, l.Validate())
 }
 
 // ParseCount reads a whole number, whose digits may be grouped in threes by

@@ -4,44 +4,35 @@ import (
 	"cmp"
 	"context"
 	"errors"
+	"fmt"
 	"time"
 
 	"github.com/ringfence-go/ringfence"
+	"github.com/ringfence-go/ringfence/internal/calls"
 	"github.com/ringfence-go/ringfence/internal/protocol"
 	"github.com/ringfence-go/ringfence/internal/ruleset"
 	"github.com/ringfence-go/ringfence/window"
 )
 
-// maxDeadlineMargin caps how long before the caller's deadline a call stops
-// waiting, so that the policy's answer arrives while it is still of use.
-const maxDeadlineMargin = 50 * time.Millisecond
+// store is the node as its rules see it.
+type store Node
 
-// Allow charges the request if every limit has room. If no exact answer comes
-// within Config.Timeout, or before ctx's deadline, the rule's policy answers.
-func (n *Node) Allow(ctx context.Context, req ringfence.Request) (ringfence.Decision, error) {
-	q := window.Query{Op: window.Take}
-	rule, err := n.rules.Load().Resolve(&req, &q)
-	if err != nil {
-		return ringfence.Decision{}, err
-	}
-	if err := n.usable(ctx); err != nil {
-		return ringfence.Decision{}, err
-	}
-	if len(q.Limits) == 0 {
-		return ruleset.Unlimited(), nil
-	}
-	res := n.decide(ctx, rule, &q)
-	if res.Cause == protocol.Stopped {
-		return ringfence.Decision{}, cmp.Or(ctx.Err(), ringfence.ErrClosed)
-	}
-	return rule.Decision(&q, res.Verdict, res.Cause != protocol.Exact)
-}
-
-func (n *Node) usable(ctx context.Context) error {
-	if n.closing.Load() {
+func (s *store) Usable() error {
+	if s.closing.Load() {
 		return ringfence.ErrClosed
 	}
-	return ctx.Err()
+	return nil
+}
+
+func (s *store) Decide(ctx context.Context, rule *ruleset.Rule, q window.Query) (ruleset.Answer, error) {
+	switch res := (*Node)(s).decide(ctx, rule, &q); res.Cause {
+	case protocol.Stopped:
+		return ruleset.Answer{}, cmp.Or(ctx.Err(), ringfence.ErrClosed)
+	case protocol.Unanswered:
+		return ruleset.Answer{}, fmt.Errorf("%w: the key's owner did not confirm the call", ringfence.ErrUnavailable)
+	default:
+		return ruleset.Answer{Verdict: res.Verdict, Degraded: res.Cause != protocol.Exact, Unreached: res.Cause == protocol.TimedOut}, nil
+	}
 }
 
 func (n *Node) decide(ctx context.Context, rule *ruleset.Rule, q *window.Query) protocol.Result {
@@ -88,8 +79,8 @@ func (n *Node) await(ctx context.Context, w *waiter) {
 	}
 	var hurry <-chan time.Time
 	if deadline, ok := ctx.Deadline(); ok {
-		if left := time.Until(deadline); left < n.cfg.Timeout+3*maxDeadlineMargin {
-			w.timer.Reset(left - min(left/4, maxDeadlineMargin))
+		if patience := calls.Patience(time.Until(deadline)); patience < n.cfg.Timeout+2*protocol.TickEvery.Duration() {
+			w.timer.Reset(patience)
 			defer w.timer.Stop()
 			hurry = w.timer.C
 		}

@@ -13,20 +13,26 @@ import (
 	"time"
 
 	"github.com/ringfence-go/ringfence"
+	"github.com/ringfence-go/ringfence/internal/calls"
 	"github.com/ringfence-go/ringfence/internal/protocol"
 	"github.com/ringfence-go/ringfence/internal/ruleset"
 	"github.com/ringfence-go/ringfence/ring"
 	"github.com/ringfence-go/ringfence/window"
 )
 
-// A Node is a ringfence.Limiter, and is safe for concurrent use.
+type limiter = ringfence.Limiter
+
+// A Node is a [ringfence.Limiter], and is safe for concurrent use. If no exact
+// answer comes within Config.Timeout, or before the deadline of a call's context,
+// the rule's OnDegraded policy answers.
 type Node struct {
+	limiter
 	cfg     Config
 	self    protocol.Member
 	clock   clock
 	core    *protocol.Core
 	network *network // nil for a node that opens no socket
-	rules   atomic.Pointer[ruleset.Set]
+	engine  *ruleset.Engine
 	waiters sync.Pool
 
 	ready      chan struct{}
@@ -37,8 +43,6 @@ type Node struct {
 	running    sync.WaitGroup
 }
 
-var _ ringfence.Limiter = (*Node)(nil)
-
 // Start returns at once, while joining goes on behind. Calls made meanwhile wait
 // for it, up to Config.Timeout. The node runs until Close, whatever becomes of ctx.
 func Start(ctx context.Context, cfg Config) (*Node, error) {
@@ -46,15 +50,14 @@ func Start(ctx context.Context, cfg Config) (*Node, error) {
 	if err = cmp.Or(err, ctx.Err()); err != nil {
 		return nil, err
 	}
-	rules, err := ruleset.New(cfg.Rules)
-	if err != nil {
-		return nil, err
-	}
 	n := &Node{
 		cfg: cfg, clock: newClock(cfg.Clock), self: protocol.Member{ID: protocol.ID(rand.Uint64() | 1), Name: cfg.Name},
 		ready: make(chan struct{}), handedOver: make(chan struct{}), closed: make(chan struct{}),
 	}
-	n.rules.Store(rules)
+	if n.engine, err = ruleset.NewEngine(cfg.Rules, cfg.Clock, (*store)(n)); err != nil {
+		return nil, err
+	}
+	n.limiter = calls.New(n.engine, n.closed)
 	n.close = sync.OnceValue(n.leave)
 	if cfg.Bind == "" {
 		n.self.Name = cmp.Or(cfg.Name, "local")
@@ -127,20 +130,14 @@ func (n *Node) WaitReady(ctx context.Context) error {
 }
 
 // SetRules replaces the rules and keeps every count. On an error the old rules stay.
-func (n *Node) SetRules(rules []ringfence.Rule) error {
-	set, err := ruleset.New(rules)
-	if err == nil {
-		n.rules.Store(set)
-	}
-	return err
-}
+func (n *Node) SetRules(rules []ringfence.Rule) error { return n.engine.SetRules(rules) }
 
 // Forget declares the absent node of that name gone for good, and accepts the
 // loss of what only it held. A minority then no longer waits for it. If that
 // node is in fact running and cut off, both sides will admit the whole limit.
 func (n *Node) Forget(name string) error {
 	if err := n.core.Forget(n.clock.now(), name); err != nil {
-		return ruleset.Invalid(err.Error())
+		return calls.Invalid(err.Error())
 	}
 	return nil
 }
@@ -149,7 +146,7 @@ func (n *Node) Forget(name string) error {
 // it, so that answers stop being degraded on its account.
 func (n *Node) AcceptLosses() error {
 	if err := n.core.AcceptLosses(n.clock.now()); err != nil {
-		return ruleset.Invalid(err.Error())
+		return calls.Invalid(err.Error())
 	}
 	return nil
 }

@@ -16,6 +16,11 @@ func (q *Query) Append(data []byte) []byte {
 		b.Uint(uint64(l.Count))
 		b.Uint(uint64(l.Window))
 		b.Uint(uint64(l.Tick))
+		b.Uint(uint64(-l.Special))
+	}
+	if q.Undoable || q.Receipt != "" {
+		b.Bool(q.Undoable)
+		b.Text(q.Receipt)
 	}
 	return b
 }
@@ -28,13 +33,16 @@ func (q *Query) Decode(data []byte) error {
 	q.Cost, q.Limits = int64(r.UpTo(maxEntryCost)), q.Limits[:0]
 	for range r.UpTo(MaxLimits) {
 		l := Limit{Count: int64(r.UpTo(maxEntryCost)), Window: Micros(r.UpTo(maxSpan)), Tick: Micros(r.UpTo(maxSpan))}
-		if l.Window == 0 {
+		if l.Special = -Micros(r.UpTo(maxSpan)); l.Window == 0 {
 			r.Fail()
 		}
 		q.Limits = append(q.Limits, l)
 	}
 	if len(q.Limits) == 0 {
 		r.Fail()
+	}
+	if q.Undoable, q.Receipt = false, ""; r.More() {
+		q.Undoable, q.Receipt = r.Bool(), r.Text()
 	}
 	return r.Err()
 }

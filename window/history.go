@@ -9,7 +9,7 @@ import (
 // segment, so that one is inline. Segments keep their order, which lets an
 // export resume by position.
 type history struct {
-	only segment // unused while its window is zero
+	only segment // unused while its log is zero
 	more *[]segment
 }
 
@@ -17,7 +17,7 @@ func (h *history) len() int {
 	switch {
 	case h.more != nil:
 		return 1 + len(*h.more)
-	case h.only.window != 0:
+	case h.only.log != 0:
 		return 1
 	}
 	return 0
@@ -66,26 +66,26 @@ func (h *history) find(id uint64) *segment {
 }
 
 // established counts the segments that show a log to be complete.
-func (h *history) established(window Micros) (n int) {
+func (h *history) established(log Micros) (n int) {
 	for i := range h.len() {
-		if s := h.at(i); s.window == window && !s.provisional() {
+		if s := h.at(i); s.log == log && !s.provisional() {
 			n++
 		}
 	}
 	return n
 }
 
-func (h *history) windows(scratch []Micros) []Micros {
+func (h *history) logs(scratch []Micros) []Micros {
 	for i := range h.len() {
-		if w := h.at(i).window; !slices.Contains(scratch, w) {
+		if w := h.at(i).log; !slices.Contains(scratch, w) {
 			scratch = append(scratch, w)
 		}
 	}
 	return scratch
 }
 
-func names(limits []Limit, window Micros) bool {
-	return slices.ContainsFunc(limits, func(l Limit) bool { return l.Window == window })
+func names(limits []Limit, log Micros) bool {
+	return slices.ContainsFunc(limits, func(l Limit) bool { return l.Log() == log })
 }
 
 // expire drops what no longer counts. A log that has run empty keeps one dead
@@ -98,13 +98,13 @@ func (h *history) expire(now Micros, limits []Limit) {
 		if s.expire(now); !s.dead(now) {
 			continue
 		}
-		named := limits == nil && h.len() <= 2*MaxWindows || names(limits, s.window)
-		if !named || s.provisional() || h.established(s.window) > 1 {
+		named := limits == nil && h.len() <= 2*MaxWindows || names(limits, s.log)
+		if !named || s.provisional() || h.established(s.log) > 1 {
 			h.remove(i)
 		}
 	}
 	for i := h.len() - 1; i >= 0 && limits != nil; i-- {
-		if s := h.at(i); s.provisional() && !names(limits, s.window) && h.established(s.window) == 0 {
+		if s := h.at(i); s.provisional() && !names(limits, s.log) && h.established(s.log) == 0 {
 			h.remove(i)
 		}
 	}
@@ -140,9 +140,9 @@ func (h *history) clone() (c history) {
 }
 
 // used sums one log, and reports whether it is established.
-func (h *history) used(window Micros) (sum int64, exists bool) {
+func (h *history) used(log Micros) (sum int64, exists bool) {
 	for i := range h.len() {
-		if s := h.at(i); s.window == window {
+		if s := h.at(i); s.log == log {
 			sum, exists = min(sum+s.used, 4*maxEntryCost), exists || !s.provisional()
 		}
 	}
@@ -153,26 +153,27 @@ func (h *history) used(window Micros) (sum int64, exists bool) {
 type walk struct {
 	cursors     []cursor
 	newestFirst bool
+	last        int // the cursor that gave the last entry
 }
 
-func (h *history) walk(window Micros, newestFirst bool, scratch []cursor) walk {
+func (h *history) walk(log Micros, newestFirst bool, scratch []cursor) walk {
 	for i := range h.len() {
 		switch s := h.at(i); {
-		case s.window != window || s.count == 0:
+		case s.log != log || s.count == 0:
 		case newestFirst:
 			scratch = append(scratch, s.fromNewest())
 		default:
 			scratch = append(scratch, s.fromOldest())
 		}
 	}
-	return walk{scratch, newestFirst}
+	return walk{cursors: scratch, newestFirst: newestFirst}
 }
 
 func (w *walk) next() (entry, bool) {
 	var best *cursor
 	for i := range w.cursors {
 		if c := &w.cursors[i]; c.left > 0 && (best == nil || c.expires > best.expires == w.newestFirst) {
-			best = c
+			best, w.last = c, i
 		}
 	}
 	switch {
@@ -186,10 +187,10 @@ func (w *walk) next() (entry, bool) {
 
 // fallsTo is when a log that holds used will hold no more than room. It walks
 // from the nearer end, so a limit cut far below its log stays cheap.
-func (h *history) fallsTo(window Micros, used, room int64) Micros {
+func (h *history) fallsTo(log Micros, used, room int64) Micros {
 	var scratch [4]cursor
 	newestFirst := room < used-room
-	w := h.walk(window, newestFirst, scratch[:0])
+	w := h.walk(log, newestFirst, scratch[:0])
 	var passed int64
 	for {
 		e, ok := w.next()

@@ -13,7 +13,7 @@ const maxSpan = 1 << 50
 // one key. Times travel as time left, so tables need no common clock, and delay
 // on the way only makes an entry count longer.
 type piece struct {
-	window      Micros
+	log         Micros
 	id          uint64
 	floor, from uint32
 	count       uint32
@@ -22,7 +22,7 @@ type piece struct {
 }
 
 func (s *segment) appendPiece(b *wire.Buffer, now Micros, from, to uint32) {
-	b.Int(int64(s.window))
+	b.Int(int64(s.log))
 	b.Fixed(s.id)
 	b.Uint(uint64(s.first))
 	b.Uint(uint64(from - s.first))
@@ -44,12 +44,12 @@ func (s *segment) appendPiece(b *wire.Buffer, now Micros, from, to uint32) {
 }
 
 func readPiece(r *wire.Reader) (p piece) {
-	p.window, p.id = Micros(r.Int()), r.Fixed()
+	p.log, p.id = Micros(r.Int()), r.Fixed()
 	p.floor = uint32(r.UpTo(maxEntryIndex))
 	p.from = p.floor + uint32(r.UpTo(uint64(maxEntryIndex-p.floor)))
 	p.count = uint32(r.UpTo(uint64(math.MaxUint32 - p.from)))
 	p.left = Micros(r.Int())
-	if p.window == 0 || p.left < -maxSpan || p.left > maxSpan {
+	if p.log == 0 || p.left < -maxSpan || p.left > maxSpan {
 		r.Fail()
 	}
 	return p
@@ -89,7 +89,7 @@ func (t *Table) Merge(now Micros, rule, key string, patch []byte) (holes []byte,
 func (h *history) mergePiece(now Micros, p piece, r *wire.Reader, holes *wire.Buffer) {
 	s := h.find(p.id)
 	if s == nil {
-		s = h.append(segment{window: p.window, id: p.id})
+		s = h.append(segment{log: p.log, id: p.id})
 	}
 	// What any copy has dropped is expired or cancelled for all of them.
 	if p.floor > s.first {

@@ -30,7 +30,7 @@ func (e entry) live() int64 { return e.cost - e.cancelled }
 // where delta is the time since the entry before. An empty segment stays until
 // tail, so that a stale copy cannot bring its entries back.
 type segment struct {
-	window       Micros
+	log          Micros // the window, or a Special name
 	id           uint64
 	used         int64  // the sum of live costs
 	head, tail   Micros // when the oldest and the newest entry expire
@@ -51,14 +51,15 @@ func (s *segment) dead(now Micros) bool { return s.count == 0 && s.tail <= now }
 
 // takes reports whether an admission that expires then can be added, in order.
 func (s *segment) takes(expires Micros) bool {
-	return s.open && expires/Millisecond >= s.tail/Millisecond && len(s.packed)-int(s.start) < maxSegmentBytes && s.end() < maxEntryIndex
+	return s.open && (s.log < InFlight || expires/Millisecond >= s.tail/Millisecond) &&
+		len(s.packed)-int(s.start) < maxSegmentBytes && s.end() < maxEntryIndex
 }
 
 // add records an admission, in the newest entry if that expires in the same
-// millisecond. The entry takes the later time, so none leaves early.
+// millisecond or period. The entry takes the later time, so none leaves early.
 func (s *segment) add(expires Micros, cost int64) {
 	e := entry{expires: expires, cost: cost}
-	if s.count > 0 && expires/Millisecond == s.tail/Millisecond {
+	if s.count > 0 && (s.log < InFlight || s.log > 0 && expires/Millisecond == s.tail/Millisecond) {
 		newest := s.popNewest()
 		if newest.cost > maxEntryCost-cost {
 			s.push(newest)

@@ -32,10 +32,42 @@ type Limit struct {
 	Window Micros
 	// Tick is the width of a bucket. Zero keeps an exact log.
 	Tick Micros
+	// Special names a log that does not slide. It is InFlight, whose Window is a
+	// lease, or a lower number for one calendar period, of which Window is what is
+	// left and Tick what has passed.
+	Special Micros
+}
+
+// InFlight is the log of slots, each an entry of its own until it is released.
+const InFlight Micros = -1
+
+// periodGrace keeps a period's log for callers whose wall clocks are behind.
+const periodGrace = 3600 * Second
+
+// Log is the name of the limit's log within its key.
+func (l *Limit) Log() Micros {
+	if l.Special != 0 {
+		return l.Special
+	}
+	return l.Window
+}
+
+// Calendar reports whether the limit is for one calendar period.
+func (l *Limit) Calendar() bool { return l.Special < InFlight }
+
+// Reach is how far back admissions count.
+func (l *Limit) Reach() Micros {
+	if l.Calendar() {
+		return l.Tick
+	}
+	return l.Window
 }
 
 // expiry is when an admission made at the given time stops counting.
-func (l Limit) expiry(admitted Micros) Micros {
+func (l *Limit) expiry(admitted Micros) Micros {
+	if l.Calendar() {
+		return admitted + l.Window + periodGrace
+	}
 	if l.Tick > 0 {
 		if past := (admitted%l.Tick + l.Tick) % l.Tick; past > 0 {
 			admitted += l.Tick - past
@@ -52,16 +84,33 @@ const (
 	Take   Op = iota // charge if every limit has room
 	Peek             // answer as Take would, and change nothing
 	Charge           // charge whether or not there is room
+	Renew            // trade the slot of a receipt for a new one
+
+	// These answer as a Peek at cost 1 would afterwards.
+	Record  // charge all but slots, whether or not there is room
+	Release // cancel the slot of a receipt
+	Refund  // cancel the cost of the newest admissions
+	Undo    // cancel the cost of the admission that gave a receipt
+	Reset   // cancel everything
 	opCount
 )
 
-// A Query is one step on one key. Its limits have distinct windows, and there
+// Frees reports whether the operation gives quota back.
+func (op Op) Frees() bool { return op >= Release }
+
+// OnceOnly reports whether applying the operation twice would create quota.
+func (op Op) OnceOnly() bool { return op >= Refund }
+
+// A Query is one step on one key. Its limits have distinct logs, and there
 // is at least one.
 type Query struct {
 	Op        Op
 	Rule, Key string
 	Cost      int64
 	Limits    []Limit
+	// Undoable asks for a receipt of all that is charged. A slot always gets one.
+	Undoable bool
+	Receipt  string
 }
 
 // A Verdict describes the tightest limit of a query, after the step.
@@ -74,6 +123,8 @@ type Verdict struct {
 	Tightest               uint8
 	Remaining              int64
 	RetryAfter, ResetAfter Micros
+	// Receipt names the entries that were charged.
+	Receipt string
 }
 
 // Bounds on one query and on one key.

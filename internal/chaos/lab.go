@@ -60,12 +60,14 @@ func during(spans []*span, r fleet.Record) bool {
 // A lab's methods stop the scenario at the first error, so that a scenario reads
 // as a list of steps.
 type lab struct {
-	ctx    context.Context
-	fleet  *fleet.Fleet
-	load   *fleet.Load
-	names  int
-	quiet  bool // no traffic but the idle keys'
-	lossAt time.Duration
+	ctx   context.Context
+	fleet *fleet.Fleet
+	load  *fleet.Load
+	names int
+	quiet bool // no traffic but the idle keys'
+	// mayMark is the part of the survivors' answers that may be degraded.
+	mayMark float64
+	lossAt  time.Duration
 	// excused are the times in which a process may fail, lag or degrade.
 	excused          map[*fleet.Process][]*span
 	faults, handoffs []*span
@@ -288,5 +290,7 @@ func (l *lab) judge() (r Result, err error) {
 		return !during(l.excused[rec.Process], rec)
 	}))
 	r.Settling = l.settling
-	return r, errors.Join(r.All.Safe(), r.Survivors.Exact())
+	judged := r.Survivors
+	judged.Degraded = max(0, judged.Degraded-int(l.mayMark*float64(judged.Calls)))
+	return r, errors.Join(r.All.Safe(), judged.Exact())
 }

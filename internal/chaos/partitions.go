@@ -35,7 +35,7 @@ func split(l *lab, size, minority int) {
 	small, large := nodes[:minority], nodes[minority:]
 	// Two nodes may hold both copies of a key, whose answers must then be marked.
 	if l.fault(small...); minority > 1 {
-		l.excuse(large...)
+		l.mayMark = 1.0 / 3
 	}
 	for _, p := range small {
 		l.drop(p, "", large...)
@@ -53,10 +53,11 @@ func cutBetweenTwo(l *lab) {
 	l.holdThenHeal(nodes[1])
 }
 
-// packetLoss may evict nodes whose streams stall, so any node may degrade.
+// packetLoss may evict nodes whose streams stall, so any node may degrade at times.
 func packetLoss(l *lab) {
 	nodes := l.found(l.namespaces(3))
-	l.fault(nodes...)
+	l.fault()
+	l.mayMark = 1.0 / 2
 	l.drop(nodes[0], "numgen random mod 100 < 10", nodes[1:]...)
 	l.drop(nodes[1], "numgen random mod 100 < 10", nodes[2])
 	l.holdThenHeal(nodes[:2]...)

@@ -21,6 +21,7 @@ type Streams struct {
 type commands struct {
 	Serve  serveCommand  `cmd:"" help:"Run a node, with its HTTP and gRPC APIs."`
 	Check  checkCommand  `cmd:"" help:"Validate a rules file."`
+	Replay replayCommand `cmd:"" help:"Show what a limit would have done to the traffic in an access log."`
 	Demo   demoCommand   `cmd:"" help:"Start three nodes, kill one under load, and watch the limit hold."`
 	Forget forgetCommand `cmd:"" help:"Declare an absent node gone for good."`
 

@@ -10,6 +10,7 @@ import (
 
 	"github.com/dustin/go-humanize"
 
+	"github.com/ringfence-go/ringfence"
 	"github.com/ringfence-go/ringfence/internal/server"
 	"github.com/ringfence-go/ringfence/node"
 	"github.com/ringfence-go/ringfence/rules"
@@ -20,6 +21,7 @@ const drainTimeout = 4 * time.Second
 
 type serveCommand struct {
 	Rules string `placeholder:"FILE" help:"The rules file. Without one, requests must bring their own limits."`
+	Redis string `placeholder:"URL" help:"Decide in Redis instead, and form no cluster: redis://, rediss://, unix://, redis+sentinel:// or redis+cluster://."`
 
 	Cluster clusterFlags `embed:"" group:"Cluster"`
 	API     apiFlags     `embed:"" group:"APIs"`
@@ -34,7 +36,7 @@ type clusterFlags struct {
 	Bind         string        `default:"127.0.0.1:7946" placeholder:"IP:PORT" help:"Gossip and peer traffic, TCP and UDP. Any address but loopback needs --secret-file. Default: ${default}."`
 	Advertise    string        `placeholder:"IP[:PORT]" help:"Where peers reach this node. Default: --bind or, for 0.0.0.0, this host's private address."`
 	Join         []string      `placeholder:"HOST[:PORT]" help:"Seeds, as addresses or DNS names. Every node may be given the same list."`
-	Expect       int           `placeholder:"N" help:"Found no cluster of fewer nodes. Set it when seeds come from DNS."`
+	Expect       int           `placeholder:"N" help:"Found no cluster of fewer nodes. Set it when seeds come from DNS. With --redis, how many instances share a limit while Redis is down."`
 	Name         string        `help:"Unique in the cluster. Default: the advertised address."`
 	SecretFile   string        `placeholder:"FILE" help:"The cluster secret, which encrypts gossip and gives peers mutual TLS."`
 	LeaveTimeout time.Duration `default:"15s" help:"How long a stopping node may take to hand its counts over."`
@@ -65,27 +67,38 @@ One of several hosts:
         --secret-file secret --token-file token`
 }
 
-func (c *serveCommand) Run(ctx context.Context, streams Streams) error {
+// A backend is what decides: a node, or Redis.
+type backend interface {
+	ringfence.Limiter
+	server.Cluster
+	SetRules([]ringfence.Rule) error
+	Close() error
+}
+
+func (c *serveCommand) Run(ctx context.Context, streams Streams) (err error) {
 	logger := c.logger(streams)
-	cfg, err := c.nodeConfig(logger)
-	if err != nil {
-		return err
+	var loaded []ringfence.Rule
+	if c.Rules != "" {
+		if loaded, err = rules.Load(c.Rules); err != nil {
+			return err
+		}
 	}
 	api, err := c.API.listen(c.Cluster.Bind, logger)
 	if err != nil {
 		return err
 	}
-	n, err := node.Start(ctx, cfg)
-	if errors.Is(err, node.ErrSecretRequired) {
-		err = fmt.Errorf("%w; give every node the same --secret-file, made with: openssl rand -hex 32", err)
+	start := c.startNode
+	if c.Redis != "" {
+		start = c.startRedis
 	}
+	b, err := start(ctx, loaded, logger)
 	if err != nil {
 		return errors.Join(err, api.HTTP.Close(), api.GRPC.Close())
 	}
-	api.Limiter, api.Cluster = n, n
-	logger.Info("serving", "http", api.HTTP.Addr(), "grpc", api.GRPC.Addr(), "cluster", n.Addr(), "rules", len(cfg.Rules))
+	api.Limiter, api.Cluster = b, b
+	logger.Info("serving", "http", api.HTTP.Addr(), "grpc", api.GRPC.Addr(), "name", b.Status().Name, "rules", len(loaded))
 	warnIfLocked(api)
-	return errors.Join(serveUntilDone(ctx, api), n.Close())
+	return errors.Join(serveUntilDone(ctx, api), b.Close())
 }
 
 func serveUntilDone(ctx context.Context, api server.Config) (err error) {
@@ -109,10 +122,10 @@ func (c *serveCommand) logger(streams Streams) *slog.Logger {
 	return slog.New(slog.NewTextHandler(streams.Err, options))
 }
 
-func (c *serveCommand) nodeConfig(logger *slog.Logger) (cfg node.Config, err error) {
+func (c *serveCommand) startNode(ctx context.Context, rules []ringfence.Rule, logger *slog.Logger) (backend, error) {
 	f := c.Cluster
-	cfg = node.Config{
-		Bind: f.Bind, Advertise: f.Advertise, Expect: f.Expect, Name: f.Name, LeaveTimeout: f.LeaveTimeout,
+	cfg := node.Config{
+		Rules: rules, Bind: f.Bind, Advertise: f.Advertise, Expect: f.Expect, Name: f.Name, LeaveTimeout: f.LeaveTimeout,
 		Timeout: c.Timeout, MaxMemory: int64(c.MaxMemory), Logger: logger,
 	}
 	for _, seeds := range f.Join {
@@ -120,13 +133,14 @@ func (c *serveCommand) nodeConfig(logger *slog.Logger) (cfg node.Config, err err
 	}
 	secrets, err := readSecrets("--secret-file", f.SecretFile)
 	if err != nil {
-		return cfg, err
+		return nil, err
 	}
 	if len(secrets) > 0 {
 		cfg.Secret, cfg.OtherSecrets = secrets[0], secrets[1:]
 	}
-	if c.Rules != "" {
-		cfg.Rules, err = rules.Load(c.Rules)
+	n, err := node.Start(ctx, cfg)
+	if errors.Is(err, node.ErrSecretRequired) {
+		err = fmt.Errorf("%w; give every node the same --secret-file, made with: openssl rand -hex 32", err)
 	}
-	return cfg, err
+	return n, err
 }

@@ -15,7 +15,7 @@ import (
 	"github.com/ringfence-go/ringfence"
 )
 
-func cases() []contractCase {
+func allowCases() []contractCase {
 	return []contractCase{
 		{"window edge", windowEdge},
 		{"any way in", anyWayIn},

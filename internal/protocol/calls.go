@@ -19,6 +19,7 @@ const (
 	NoMajority       // this node is cut off, or there is no cluster yet
 	Lost             // both copies of some of the window are gone
 	Full             // memory is near its cap and the key is new
+	Unanswered       // quota was to be freed, and may or may not have been; there is no verdict
 	Stopped          // the node is closed, and the verdict means nothing
 )
 
@@ -39,6 +40,7 @@ type Call struct {
 	partition          *partition
 	id                 uint64
 	deadline, resendAt Micros
+	firstStamp         stamp
 	tries              int
 }
 
@@ -61,7 +63,7 @@ func (c *Core) DecideAlone(now Now, q *window.Query, policy ringfence.Policy) (r
 	p := c.partitionOf(q)
 	p.lock(now)
 	defer p.unlock()
-	if p.term.Backup != 0 || !p.serving() {
+	if p.term.Backup != 0 || !p.serving() || p.share.Len() > 0 && q.Op >= window.Renew {
 		return res, false
 	}
 	return p.decide(q, policy, nil), true
@@ -74,6 +76,10 @@ func (c *Core) Submit(now Now, call *Call) {
 	defer p.unlock()
 	call.partition, call.deadline, call.tries = p, p.now.Timers+c.cfg.Timeout, 0
 	p.calls.add(call)
+	if res, done := p.amendShare(&call.Query); done {
+		p.end(call, res)
+		return
+	}
 	if p.calls.open > maxOpenCalls {
 		p.end(call, p.degrade(call, TimedOut))
 		return
@@ -138,6 +144,11 @@ func (p *partition) sendCall(call *Call) {
 	}
 	t := p.ticket(call.id, p.calls.floor, call.deadline-p.now.Timers)
 	o := order{policy: call.Policy, repeated: call.tries > 0}
+	if call.tries == 0 {
+		call.firstStamp = p.stamp
+	} else if call.firstStamp.branch == p.stamp.branch {
+		o.firstTerm = call.firstStamp.since
+	}
 	call.tries, call.resendAt = call.tries+1, p.now.Timers+resendAfter*Micros(min(call.tries+1, 2))
 	if p.term.Owner == p.self {
 		p.serve(&t, o, &call.Query)

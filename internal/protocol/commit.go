@@ -2,6 +2,7 @@ package protocol
 
 import (
 	"github.com/ringfence-go/ringfence"
+	"github.com/ringfence-go/ringfence/internal/degraded"
 	"github.com/ringfence-go/ringfence/internal/wire"
 	"github.com/ringfence-go/ringfence/window"
 )
@@ -39,12 +40,16 @@ func (p *partition) serve(t *ticket, o order, q *window.Query) {
 	if t.id < memory.floor {
 		return
 	}
-	if o.repeated {
+	if o.repeated || q.Op.OnceOnly() {
 		body := memory.find(t.id)
 		if c, err := readCommit(body); err == nil && p.stillStands(&c, *q) {
 			p.conclude(t, &c, body)
 			return
 		}
+	}
+	if o.repeated && q.Op.OnceOnly() && (o.firstTerm < p.recents.completeFrom || t.id < memory.evictedBelow) {
+		p.reply(kindAnswer, t, &Result{Cause: Unanswered})
+		return
 	}
 	c := commit{rule: q.Rule, key: q.Key}
 	p.patch = p.patch[:0]
@@ -61,7 +66,7 @@ func (p *partition) serve(t *ticket, o order, q *window.Query) {
 // fills the limit without knowing of it, and only then inherits the record. The
 // log holds the admission by then, so it stands only if the log is within limits.
 func (p *partition) stillStands(c *commit, q window.Query) bool {
-	if !c.result.Allowed || c.result.Cause != Exact || q.Op != window.Take {
+	if !c.result.Allowed || c.result.Cause != Exact || q.Op != window.Take && q.Op != window.Renew {
 		return true
 	}
 	q.Op, q.Cost = window.Peek, 0
@@ -87,14 +92,14 @@ func (p *partition) decide(q *window.Query, policy ringfence.Policy, patch *[]by
 	if !p.coverage.lossReaches(p.now.Windows, q.Limits) {
 		return Result{Verdict: p.held.Apply(p.now.Windows, q, patch)}
 	}
-	if policy == ringfence.Deny {
+	if policy == ringfence.Deny && q.Op <= window.Charge {
 		return byPolicy(policy, Lost)
 	}
-	return Result{Verdict: p.applyByPolicy(p.held, *q, policy, patch), Cause: Lost}
+	return Result{Verdict: degraded.Apply(p.held, p.now.Windows, *q, policy, patch), Cause: Lost}
 }
 
 func (p *partition) refusesNew(table *window.Table, q *window.Query) bool {
-	return p.core.full() && !table.Has(q.Rule, q.Key)
+	return p.core.full() && !q.Op.Frees() && !table.Has(q.Rule, q.Key)
 }
 
 func (p *partition) onCopy(r *wire.Reader) error {

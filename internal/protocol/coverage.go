@@ -119,7 +119,7 @@ func (c *coverage) acceptLosses(e *Epoch) {
 func (c *coverage) lossReaches(now Micros, limits []window.Limit) bool {
 	for i := range c.gaps {
 		for _, l := range limits {
-			if now < c.gaps[i].lostAt+l.Window {
+			if now < c.gaps[i].lostAt+l.Reach() {
 				return true
 			}
 		}

@@ -2,33 +2,25 @@ package protocol
 
 import (
 	"github.com/ringfence-go/ringfence"
+	"github.com/ringfence-go/ringfence/internal/degraded"
 	"github.com/ringfence-go/ringfence/window"
 )
 
-// degradedRetry is the wait suggested with a denial that no log stands behind.
-const degradedRetry = window.Second
-
-// byPolicy answers without a log.
 func byPolicy(policy ringfence.Policy, cause Cause) Result {
-	if policy == ringfence.Allow {
-		return Result{Verdict: window.Verdict{Allowed: true}, Cause: cause}
-	}
-	return Result{Verdict: window.Verdict{RetryAfter: degradedRetry, ResetAfter: degradedRetry}, Cause: cause}
-}
-
-func (p *partition) applyByPolicy(table *window.Table, q window.Query, policy ringfence.Policy, patch *[]byte) window.Verdict {
-	if policy == ringfence.Allow && q.Op == window.Take {
-		q.Op = window.Charge
-	}
-	return table.Apply(p.now.Windows, &q, patch)
+	return Result{Verdict: degraded.Blind(policy), Cause: cause}
 }
 
 // degrade answers a call from what this node alone knows. What it admits goes
 // into the share table, to be offered to the owner, and into this node's copy.
 func (p *partition) degrade(call *Call, cause Cause) Result {
 	q := call.Query
-	if call.Policy == ringfence.Deny || p.refusesNew(p.share, &q) && !p.held.Has(q.Rule, q.Key) {
+	switch {
+	case q.Op.Frees() || q.Op == window.Renew:
+		return Result{Cause: Unanswered}
+	case call.Policy == ringfence.Deny && q.Op != window.Record, p.refusesNew(p.share, &q) && !p.held.Has(q.Rule, q.Key):
 		return byPolicy(call.Policy, cause)
+	case q.Op == window.Record:
+		return Result{Verdict: p.applyToShare(q, call.Policy), Cause: cause}
 	}
 	known := window.Verdict{Remaining: ringfence.Unlimited}
 	if call.Policy == ringfence.Share {
@@ -37,27 +29,36 @@ func (p *partition) degrade(call *Call, cause Cause) Result {
 		if known = p.held.Apply(p.now.Windows, &peek, nil); !known.Allowed {
 			return Result{Verdict: known, Cause: cause}
 		}
-		q.Limits = shareOf(q.Limits, p.standing.shares, q.Cost)
+		q.Limits = degraded.Share(q.Limits, p.standing.shares, q.Cost)
 	}
-	p.patch = p.patch[:0]
-	v := p.applyByPolicy(p.share, q, call.Policy, &p.patch)
-	if len(p.patch) > 0 {
-		p.offer.markShare()
-		// A hole only delays this copy until the offer has gone round.
-		_, _ = p.held.Merge(p.now.Windows, q.Rule, q.Key, p.patch)
+	v := p.applyToShare(q, call.Policy)
+	if v.Allowed && q.Op != window.Peek {
 		known.Remaining -= q.Cost
 	}
 	v.Remaining = max(0, min(v.Remaining, known.Remaining))
 	return Result{Verdict: v, Cause: cause}
 }
 
-// shareOf divides limits among nodes, rounding up. A call that is dearer than a
-// share still fits an empty log.
-func shareOf(limits []window.Limit, shares, cost int64) []window.Limit {
-	divided := make([]window.Limit, len(limits))
-	for i, l := range limits {
-		l.Count = max((l.Count+shares-1)/shares, cost)
-		divided[i] = l
+func (p *partition) applyToShare(q window.Query, policy ringfence.Policy) window.Verdict {
+	p.patch = p.patch[:0]
+	v := degraded.Apply(p.share, p.now.Windows, q, policy, &p.patch)
+	if len(p.patch) > 0 {
+		p.offer.markShare()
+		// A hole only delays this copy until the offer has gone round.
+		_, _ = p.held.Merge(p.now.Windows, q.Rule, q.Key, p.patch)
 	}
-	return divided
+	return v
+}
+
+// amendShare keeps the share table in step with a call that frees quota. A receipt
+// from that table is settled there alone, and reaches the owner by offer.
+func (p *partition) amendShare(q *window.Query) (res Result, done bool) {
+	if q.Op < window.Renew || !p.share.Has(q.Rule, q.Key) {
+		return res, false
+	}
+	done = p.share.Holds(q.Rule, q.Key, q.Receipt)
+	if done || q.Op == window.Reset {
+		res = Result{Verdict: p.applyToShare(*q, ringfence.Share), Cause: NoMajority}
+	}
+	return res, done
 }

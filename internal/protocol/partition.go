@@ -61,7 +61,7 @@ type parkedMessage struct {
 func newPartition(core *Core, index int, random *rand.Rand) *partition {
 	return &partition{
 		core: core, self: core.cfg.Self.ID, index: index, standing: &standing{},
-		held: window.NewTable(random.Uint64()), share: window.NewProvisionalTable(random.Uint64()), local: window.NewTable(0),
+		held: window.NewTable(random.Uint64()), share: window.NewProvisionalTable(random.Uint64()), local: window.NewTable(random.Uint64()),
 	}
 }
 

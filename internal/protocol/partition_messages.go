@@ -2,6 +2,7 @@ package protocol
 
 import (
 	"math"
+	"strings"
 
 	"github.com/ringfence-go/ringfence"
 	"github.com/ringfence-go/ringfence/internal/wire"
@@ -71,17 +72,24 @@ func readTicket(r *wire.Reader) (t ticket) {
 // An order is what a call asks beyond its query.
 type order struct {
 	policy ringfence.Policy
-	// repeated means that an earlier try may have been applied.
-	repeated bool
+	// repeated means that an earlier try may have been applied, in firstTerm or later.
+	repeated  bool
+	firstTerm uint64
 }
 
 func (o order) append(b *wire.Buffer) {
 	b.Byte(byte(o.policy))
-	b.Bool(o.repeated)
+	if b.Bool(o.repeated); o.repeated {
+		b.Uint(o.firstTerm)
+	}
 }
 
 func readOrder(r *wire.Reader) order {
-	return order{policy: ringfence.Policy(r.UpTo(uint64(ringfence.Allow))), repeated: r.Bool()}
+	o := order{policy: ringfence.Policy(r.UpTo(uint64(ringfence.Allow))), repeated: r.Bool()}
+	if o.repeated {
+		o.firstTerm = r.Uint()
+	}
+	return o
 }
 
 func (res *Result) append(b *wire.Buffer) {
@@ -92,12 +100,14 @@ func (res *Result) append(b *wire.Buffer) {
 	b.Uint(uint64(res.Remaining))
 	b.Uint(uint64(res.RetryAfter))
 	b.Uint(uint64(res.ResetAfter))
+	b.Text(res.Receipt)
 }
 
 func readResult(r *wire.Reader) (res Result) {
 	res.Cause = Cause(r.UpTo(uint64(Stopped - 1)))
 	res.Allowed, res.Crowded, res.Tightest = r.Bool(), r.Bool(), r.Byte()
 	res.Remaining, res.RetryAfter, res.ResetAfter = int64(r.Uint()), Micros(r.Uint()), Micros(r.Uint())
+	res.Receipt = strings.Clone(r.Text())
 	return res
 }
 

@@ -15,12 +15,16 @@ const maxRecentBytes = 2 << 20
 // the same answer and is charged once. It goes wherever the copy goes.
 type recents struct {
 	callers []*callerMemory
+	// An owner has the record of every open call that was decided in this term or
+	// later, committed or not. Only for those does no record mean not applied.
+	completeFrom uint64
 }
 
 type callerMemory struct {
-	caller  ID
-	floor   uint64 // calls below this have ended
-	expires Micros
+	caller       ID
+	floor        uint64 // calls below this have ended
+	evictedBelow uint64 // open calls below this may have lost their records
+	expires      Micros
 	// records holds an id and a commit for each call, oldest first from start.
 	records wire.Buffer
 	start   int
@@ -40,8 +44,11 @@ func (rs *recents) of(t *ticket, now Micros) *callerMemory {
 	m.floor, m.expires = max(m.floor, t.floor), max(m.expires, now+t.life+resendAfter)
 	for m.start < len(m.records) {
 		r := wire.NewReader(m.records[m.start:])
-		if r.Uint() >= m.floor && len(m.records)-m.start <= maxRecentBytes {
-			break
+		if id := r.Uint(); id >= m.floor {
+			if len(m.records)-m.start <= maxRecentBytes {
+				break
+			}
+			m.evictedBelow = max(m.evictedBelow, id+1)
 		}
 		r.Bytes()
 		m.start = len(m.records) - len(r.Rest())
@@ -88,11 +95,14 @@ func (rs *recents) expire(now Micros) {
 	rs.callers = slices.DeleteFunc(rs.callers, func(m *callerMemory) bool { return m.expires <= now })
 }
 
-// export writes as many callers as fit a message with ease.
+// export writes whether it is whole, and as many callers as fit a message with ease.
 func (rs *recents) export(now Micros) []byte {
-	var b wire.Buffer
+	b := wire.Buffer{1}
 	for _, m := range rs.callers {
-		if m.expires > now && len(b) < 2*maxRecentBytes {
+		if len(b) > maxRecentBytes || m.evictedBelow > m.floor {
+			b[0] = 0
+		}
+		if m.expires > now && len(b) <= maxRecentBytes {
 			t := ticket{caller: m.caller, id: m.floor, floor: m.floor, life: m.expires - now}
 			t.append(&b)
 			b.Bytes(m.records[m.start:])
@@ -101,8 +111,9 @@ func (rs *recents) export(now Micros) []byte {
 	return b
 }
 
-func (rs *recents) merge(now Micros, exported []byte) error {
+func (rs *recents) merge(now Micros, exported []byte) (whole bool, err error) {
 	r := wire.NewReader(exported)
+	whole = r.More() && r.Bool()
 	for r.More() {
 		t, records := readTicket(&r), wire.NewReader(r.Bytes())
 		m := rs.of(&t, now)
@@ -112,5 +123,5 @@ func (rs *recents) merge(now Micros, exported []byte) error {
 			}
 		}
 	}
-	return r.Err()
+	return whole, r.Err()
 }

@@ -21,7 +21,8 @@ type recovery struct {
 	active bool
 	// consult is the last owner, which a new owner asks for the calls that it
 	// decided but could not commit. Their callers will ask again.
-	consult ID
+	consult  ID
+	lastTerm uint64
 	// transfer is the pull in progress, if its source is not zero.
 	transfer transfer
 	serial   uint64
@@ -57,8 +58,14 @@ func (p *partition) enterTerm(terms []Term) {
 	past := terms[:len(terms)-1]
 	p.coverage.held = p.term.Since
 	p.coverage.require(past, p.self)
-	if len(past) > 0 && p.term.Owner == p.self && past[len(past)-1].Owner != p.self {
-		p.recovery.consult = past[len(past)-1].Owner
+	p.recents.completeFrom = p.term.Since
+	if len(past) == 0 || p.term.Owner != p.self {
+		return
+	}
+	if last := past[len(past)-1]; last.Owner == p.self {
+		p.recents.completeFrom = last.Since
+	} else {
+		p.recovery.consult, p.recovery.lastTerm = last.Owner, last.Since
 	}
 }
 
@@ -229,16 +236,21 @@ func (p *partition) onChunk(from ID, r *wire.Reader) error {
 		p.sendFetch()
 		return nil
 	}
-	var err error
+	var (
+		whole bool
+		err   error
+	)
 	// A source that released its copy midway is asked again, and says so.
 	if covered.dropped == tr.coverage.dropped {
 		if tr.extent != openCalls {
 			p.coverage.absorb(tr.coverage, from, p.self)
 		}
-		err = p.recents.merge(p.now.Timers, tr.recents)
+		whole, err = p.recents.merge(p.now.Timers, tr.recents)
 	}
 	if rec.consult == from {
-		rec.consult = 0
+		if rec.consult = 0; whole {
+			p.recents.completeFrom = rec.lastTerm
+		}
 	}
 	*tr = transfer{}
 	p.recover()

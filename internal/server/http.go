@@ -10,7 +10,7 @@ import (
 	"time"
 
 	"github.com/ringfence-go/ringfence"
-	"github.com/ringfence-go/ringfence/internal/ruleset"
+	"github.com/ringfence-go/ringfence/internal/calls"
 )
 
 // A handler writes its answer, or returns the error that is to be the answer.
@@ -102,7 +102,7 @@ func (s *Server) forget(w http.ResponseWriter, r *http.Request) error {
 	}
 	forget := s.cfg.Cluster.AcceptLosses
 	if body.Lost == (body.Node != "") {
-		return ruleset.Invalid(`give either "node" or "lost": true`)
+		return calls.Invalid(`give either "node" or "lost": true`)
 	} else if !body.Lost {
 		forget = func() error { return s.cfg.Cluster.Forget(body.Node) }
 	}

@@ -17,7 +17,7 @@ import (
 
 	"github.com/ringfence-go/ringfence"
 	"github.com/ringfence-go/ringfence/internal/apiconv"
-	"github.com/ringfence-go/ringfence/internal/ruleset"
+	"github.com/ringfence-go/ringfence/internal/calls"
 )
 
 type requestJSON struct {
@@ -87,12 +87,12 @@ func readJSON[T any](w http.ResponseWriter, r *http.Request, into *T) error {
 	case errors.Is(err, os.ErrDeadlineExceeded):
 		return httpError{http.StatusRequestTimeout, fmt.Errorf("the body took more than %s to arrive", readTimeout)}
 	case err != nil:
-		return ruleset.Invalid("reading the body: " + err.Error())
+		return calls.Invalid("reading the body: " + err.Error())
 	case !utf8.Valid(data): // the decoder would turn different keys into the same one
-		return ruleset.Invalid("the body is not UTF-8")
+		return calls.Invalid("the body is not UTF-8")
 	}
 	if err := decodeStrictly(bytes.TrimPrefix(data, []byte("\uFEFF")), into); err != nil {
-		return ruleset.Invalid(err.Error())
+		return calls.Invalid(err.Error())
 	}
 	return nil
 }

@@ -1,0 +1,191 @@
+// Package compare runs a second limiter beside the one that decides, and counts
+// where they disagree. It is for migrations.
+package compare
+
+import (
+	"context"
+	"hash/maphash"
+	"log/slog"
+	"slices"
+	"sync"
+	"time"
+
+	"github.com/ringfence-go/ringfence"
+	"github.com/ringfence-go/ringfence/internal/calls"
+	"github.com/ringfence-go/ringfence/window"
+)
+
+const (
+	// Calls on one key go to one lane, which keeps their order.
+	lanes      = 64
+	laneLength = 128
+	// laneLeases bounds the slots that a lane can release on the second side.
+	laneLeases    = 1024
+	secondTimeout = 5 * time.Second
+	maxSamples    = 32
+)
+
+// Stats counts the Allow and AllowAll calls that the primary has decided.
+type Stats struct {
+	Agreed, Disagreed int64
+	// Inexact calls were not compared, because a side was degraded or failed.
+	Inexact int64
+	// Dropped calls, of any kind, never reached the second side, which was behind.
+	// It then has more room than the primary for one window.
+	Dropped int64
+	// Samples are the latest disagreements.
+	Samples []Disagreement
+}
+
+// A Disagreement is a call that one side admitted and the other denied.
+type Disagreement struct {
+	At              time.Time
+	Requests        []ringfence.Request
+	Primary, Second ringfence.Decision
+}
+
+// LogValue leaves the keys out.
+func (d Disagreement) LogValue() slog.Value {
+	return slog.GroupValue(
+		slog.Time("at", d.At), slog.String("rule", d.Requests[0].Rule), slog.Bool("primary_allowed", d.Primary.Allowed),
+		slog.Int64("primary_remaining", d.Primary.Remaining), slog.Int64("second_remaining", d.Second.Remaining),
+	)
+}
+
+type limiter = ringfence.Limiter
+
+// A Limiter is a [ringfence.Limiter] that answers as its primary does. The second
+// side is asked afterwards, in the background, and never delays a caller.
+type Limiter struct {
+	limiter
+	primary, second ringfence.Limiter
+	lanes           [lanes]chan job
+	seed            maphash.Seed
+	stop            context.CancelFunc
+	workers         sync.WaitGroup
+	mu              sync.Mutex
+	stats           Stats
+}
+
+type job struct {
+	op      window.Op
+	reqs    []ringfence.Request
+	primary ringfence.Decisions
+}
+
+// New starts comparing. Both sides need the same rules, and stay the caller's to close.
+func New(primary, second ringfence.Limiter) *Limiter {
+	ctx, stop := context.WithCancel(context.Background())
+	l := &Limiter{primary: primary, second: second, seed: maphash.MakeSeed(), stop: stop}
+	l.limiter = calls.New((*backend)(l), ctx.Done())
+	for i := range l.lanes {
+		l.lanes[i] = make(chan job, laneLength)
+		l.workers.Go(func() {
+			for leases := map[slot]string{}; ctx.Err() == nil; {
+				select {
+				case j := <-l.lanes[i]:
+					l.mirror(ctx, j, leases)
+				case <-ctx.Done():
+				}
+			}
+		})
+	}
+	return l
+}
+
+// Stats returns the counts so far.
+func (l *Limiter) Stats() Stats {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	s := l.stats
+	s.Samples = slices.Clone(s.Samples)
+	return s
+}
+
+// Close stops asking the second side, and drops what it has not been asked.
+func (l *Limiter) Close() error {
+	l.stop()
+	l.workers.Wait()
+	return nil
+}
+
+type backend Limiter
+
+func (b *backend) Do(ctx context.Context, op window.Op, req ringfence.Request) (ringfence.Decision, error) {
+	d, err := calls.Do(ctx, b.primary, op, req)
+	if err == nil && op != window.Peek {
+		b.enqueue(job{op, []ringfence.Request{req}, ringfence.Decisions{d}})
+	}
+	return d, err
+}
+
+func (b *backend) All(ctx context.Context, reqs []ringfence.Request) (ringfence.Decisions, error) {
+	ds, err := b.primary.AllowAll(ctx, reqs...)
+	if err == nil {
+		b.enqueue(job{window.Take, slices.Clone(reqs), slices.Clone(ds)})
+	}
+	return ds, err
+}
+
+// enqueue picks the lane by the request that holds a slot, if one does, so that
+// its release finds it.
+func (b *backend) enqueue(j job) {
+	for i := range j.reqs {
+		j.reqs[i].Limits = slices.Clone(j.reqs[i].Limits)
+	}
+	leader := max(0, slices.IndexFunc(j.primary, func(d ringfence.Decision) bool { return d.Lease != "" }))
+	select {
+	case b.lanes[maphash.String(b.seed, j.reqs[leader].Key)%lanes] <- j:
+	default:
+		b.mu.Lock()
+		defer b.mu.Unlock()
+		b.stats.Dropped++
+	}
+}
+
+// A slot is a lease of the primary's.
+type slot struct{ rule, key, lease string }
+
+func (l *Limiter) mirror(ctx context.Context, j job, leases map[slot]string) {
+	ctx, cancel := context.WithTimeout(ctx, secondTimeout)
+	defer cancel()
+	var (
+		ds  = make(ringfence.Decisions, 1)
+		err error
+	)
+	if req := j.reqs[0]; len(j.reqs) > 1 {
+		ds, err = l.second.AllowAll(ctx, j.reqs...)
+	} else {
+		held := slot{req.Rule, req.Key, req.Lease}
+		req.Lease = leases[held]
+		delete(leases, held)
+		ds[0], err = calls.Do(ctx, l.second, j.op, req)
+	}
+	for i, d := range ds {
+		if d.Lease != "" && j.primary[i].Lease != "" {
+			if len(leases) >= laneLeases {
+				clear(leases) // most were never released, and have run out
+			}
+			leases[slot{j.reqs[i].Rule, j.reqs[i].Key, j.primary[i].Lease}] = d.Lease
+		}
+	}
+	if j.op == window.Take {
+		l.tally(j, ds, err)
+	}
+}
+
+func (l *Limiter) tally(j job, second ringfence.Decisions, err error) {
+	degraded := func(d ringfence.Decision) bool { return d.Degraded }
+	refused := func(d ringfence.Decision) bool { return !d.Allowed || d.WouldDeny }
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	switch s := &l.stats; {
+	case err != nil || slices.ContainsFunc(j.primary, degraded) || slices.ContainsFunc(second, degraded):
+		s.Inexact++
+	case slices.ContainsFunc(j.primary, refused) == slices.ContainsFunc(second, refused):
+		s.Agreed++
+	default:
+		s.Disagreed++
+		s.Samples = append(s.Samples[max(0, len(s.Samples)+1-maxSamples):], Disagreement{time.Now(), j.reqs, j.primary.Tightest(), second.Tightest()})
+	}
+}

@@ -1,0 +1,138 @@
+// Package calls builds a whole ringfence.Limiter from two operations, so that the
+// node, the Redis mode, the remote client and the wrappers share the rest.
+package calls
+
+import (
+	"context"
+	"fmt"
+	"sync"
+	"time"
+
+	"github.com/ringfence-go/ringfence"
+	"github.com/ringfence-go/ringfence/window"
+)
+
+// A Backend makes single calls, and all-or-none checks of 1 to MaxBatch requests.
+type Backend interface {
+	Do(ctx context.Context, op window.Op, req ringfence.Request) (ringfence.Decision, error)
+	All(ctx context.Context, reqs []ringfence.Request) (ringfence.Decisions, error)
+}
+
+// Do makes the call of a Limiter that op stands for.
+func Do(ctx context.Context, l ringfence.Limiter, op window.Op, req ringfence.Request) (ringfence.Decision, error) {
+	switch op {
+	case window.Take:
+		return l.Allow(ctx, req)
+	case window.Peek:
+		return l.Peek(ctx, req)
+	case window.Record:
+		return l.Record(ctx, req)
+	case window.Refund:
+		return l.Refund(ctx, req)
+	case window.Reset:
+		return l.Reset(ctx, req)
+	case window.Release:
+		return l.Release(ctx, req)
+	case window.Renew:
+		return l.Renew(ctx, req)
+	default:
+		return ringfence.Decision{}, Invalid("unknown operation")
+	}
+}
+
+type limiter struct {
+	backend Backend
+	room    *room
+}
+
+// New returns a Limiter whose waiters fail with ErrClosed once closed is closed.
+func New(backend Backend, closed <-chan struct{}) ringfence.Limiter {
+	return &limiter{backend, &room{closed: closed, queues: map[name]*queue{}}}
+}
+
+func (l *limiter) Allow(ctx context.Context, req ringfence.Request) (ringfence.Decision, error) {
+	return l.backend.Do(ctx, window.Take, req)
+}
+
+func (l *limiter) Peek(ctx context.Context, req ringfence.Request) (ringfence.Decision, error) {
+	return l.backend.Do(ctx, window.Peek, req)
+}
+
+func (l *limiter) Record(ctx context.Context, req ringfence.Request) (ringfence.Decision, error) {
+	return l.backend.Do(ctx, window.Record, req)
+}
+
+func (l *limiter) Renew(ctx context.Context, req ringfence.Request) (ringfence.Decision, error) {
+	return l.backend.Do(ctx, window.Renew, req)
+}
+
+func (l *limiter) Refund(ctx context.Context, req ringfence.Request) (ringfence.Decision, error) {
+	return l.free(ctx, window.Refund, req)
+}
+
+func (l *limiter) Reset(ctx context.Context, req ringfence.Request) (ringfence.Decision, error) {
+	return l.free(ctx, window.Reset, req)
+}
+
+func (l *limiter) Release(ctx context.Context, req ringfence.Request) (ringfence.Decision, error) {
+	return l.free(ctx, window.Release, req)
+}
+
+func (l *limiter) free(ctx context.Context, op window.Op, req ringfence.Request) (ringfence.Decision, error) {
+	defer l.room.nudge(name{req.Rule, req.Key})
+	return l.backend.Do(ctx, op, req)
+}
+
+func (l *limiter) AllowAll(ctx context.Context, reqs ...ringfence.Request) (ringfence.Decisions, error) {
+	if err := checkBatch(reqs); err != nil {
+		return nil, err
+	}
+	return l.backend.All(ctx, reqs)
+}
+
+func (l *limiter) AllowEach(ctx context.Context, reqs ...ringfence.Request) ([]ringfence.Outcome, error) {
+	if err := checkBatch(reqs); err != nil {
+		return nil, err
+	}
+	// Requests on one key are decided in the order given.
+	var byKey [][]int
+	groups := map[name]int{}
+	for i, req := range reqs {
+		g, seen := groups[name{req.Rule, req.Key}]
+		if !seen {
+			g, byKey = len(byKey), append(byKey, nil)
+			groups[name{req.Rule, req.Key}] = g
+		}
+		byKey[g] = append(byKey[g], i)
+	}
+	outcomes := make([]ringfence.Outcome, len(reqs))
+	Together(len(byKey), func(g int) {
+		for _, i := range byKey[g] {
+			outcomes[i].Decision, outcomes[i].Err = l.Allow(ctx, reqs[i])
+		}
+	})
+	return outcomes, nil
+}
+
+func checkBatch(reqs []ringfence.Request) error {
+	if len(reqs) < 1 || len(reqs) > ringfence.MaxBatch {
+		return Invalid(fmt.Sprintf("a batch has %d requests; it must have from 1 to %d", len(reqs), ringfence.MaxBatch))
+	}
+	return nil
+}
+
+// Together runs n jobs at once, and waits for them.
+func Together(n int, job func(i int)) {
+	var others sync.WaitGroup
+	for i := 1; i < n; i++ {
+		others.Go(func() { job(i) })
+	}
+	if n > 0 {
+		job(0)
+	}
+	others.Wait()
+}
+
+// Patience is how much of the time left before a caller's deadline may go on
+// waiting for an exact answer, so that the policy's still arrives in time.
+func Patience(left time.Duration) time.Duration { return left - min(left/4, 50*time.Millisecond) }

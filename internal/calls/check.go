@@ -1,0 +1,40 @@
+package calls
+
+import (
+	"fmt"
+
+	"github.com/ringfence-go/ringfence"
+)
+
+const maxLeaseBytes = 2048
+
+// Invalid returns an ErrInvalidRequest with the given cause.
+func Invalid(cause string) error { return fmt.Errorf("%w: %s", ringfence.ErrInvalidRequest, cause) }
+
+// CheckRuleName is for a name that is not known to be a declared rule's.
+func CheckRuleName(name string) error {
+	if err := ringfence.ValidateName(name); err != nil {
+		return Invalid("rule: " + err.Error())
+	}
+	return nil
+}
+
+// Check finds what is wrong with a request under any rule. It never quotes the key.
+func Check(req *ringfence.Request) error {
+	switch {
+	case req.Key == "":
+		return Invalid("the key is empty")
+	case len(req.Key) > ringfence.MaxKeyBytes:
+		return Invalid(fmt.Sprintf("the key has %d bytes; the most is %d", len(req.Key), ringfence.MaxKeyBytes))
+	case req.Cost < 0:
+		return Invalid(fmt.Sprintf("cost %d is negative", req.Cost))
+	case len(req.Lease) > maxLeaseBytes:
+		return Invalid("the lease is not one that a decision gave")
+	case len(req.Limits) == 0:
+		return nil
+	}
+	if err := ringfence.ValidateLimits(req.Limits); err != nil {
+		return Invalid(err.Error())
+	}
+	return nil
+}

@@ -1,0 +1,120 @@
+package calls
+
+import (
+	"context"
+	"errors"
+	"slices"
+	"time"
+
+	"github.com/ringfence-go/ringfence"
+	"github.com/ringfence-go/ringfence/window"
+)
+
+// Nothing says when a slot will be released on another node, or when answers will
+// be exact again. Only then does the first waiter of a queue ask on a timer.
+const (
+	askForSlotEvery    = 100 * time.Millisecond
+	askIfDegradedEvery = time.Second
+)
+
+func (l *limiter) Wait(ctx context.Context, req ringfence.Request) (ringfence.Decision, error) {
+	ds, err := l.wait(ctx, []ringfence.Request{req}, func(ctx context.Context) (ringfence.Decisions, error) {
+		d, err := l.backend.Do(ctx, window.Take, req)
+		return ringfence.Decisions{d}, err
+	})
+	return ds.Tightest(), err
+}
+
+func (l *limiter) WaitAll(ctx context.Context, reqs ...ringfence.Request) (ringfence.Decisions, error) {
+	if err := checkBatch(reqs); err != nil {
+		return nil, err
+	}
+	return l.wait(ctx, reqs, func(ctx context.Context) (ringfence.Decisions, error) { return l.backend.All(ctx, reqs) })
+}
+
+// wait queues on the key that holds the requests back. Only the first waiter of a
+// queue asks, and only when its denial has run out.
+func (l *limiter) wait(ctx context.Context, reqs []ringfence.Request, ask func(context.Context) (ringfence.Decisions, error)) (ringfence.Decisions, error) {
+	if err := ctx.Err(); err != nil {
+		return nil, err
+	}
+	// A try that was broken off could stay charged, so none is.
+	asking := context.WithoutCancel(ctx)
+	if deadline, ok := ctx.Deadline(); ok {
+		var cancel context.CancelFunc
+		asking, cancel = context.WithDeadline(asking, deadline)
+		defer cancel()
+	}
+	w := &waiter{turn: make(chan struct{}, 1)}
+	defer l.room.leave(w)
+	at, err := l.room.arrive(w, reqs)
+	ds := make(ringfence.Decisions, len(reqs))
+	for {
+		if at != nil {
+			if ds[at.blocker] = at.denial; err == nil {
+				err = l.awaitTurn(ctx, w, at, reqs[at.blocker], &ds[at.blocker])
+			}
+			if err != nil {
+				return ds, err
+			}
+		}
+		next, failure := ask(asking)
+		if at != nil && errors.Is(failure, context.DeadlineExceeded) {
+			return ds, ringfence.ErrWaitTooLong
+		} else if failure != nil {
+			return nil, failure
+		}
+		if ds = next; ds.Allowed() {
+			return ds, nil
+		}
+		blocker := slices.Index(ds, ds.Tightest())
+		at, err = l.room.denied(w, reqs, blocker, ds[blocker])
+	}
+}
+
+func (l *limiter) awaitTurn(ctx context.Context, w *waiter, at *place, req ringfence.Request, denial *ringfence.Decision) error {
+	pause := at.denial.RetryAfter
+	switch deadline, limited := ctx.Deadline(); {
+	case denial.InFlight:
+		pause = min(pause, askForSlotEvery)
+	case denial.Degraded:
+		pause = min(pause, askIfDegradedEvery)
+	case limited:
+		if denial.RetryAfter = l.estimate(ctx, at, req); denial.RetryAfter >= time.Until(deadline) {
+			return ringfence.ErrWaitTooLong
+		}
+	}
+	var paused <-chan time.Time
+	if at.costAhead == 0 {
+		timer := time.NewTimer(pause)
+		defer timer.Stop()
+		paused = timer.C
+	}
+	select {
+	case <-paused:
+	case <-w.turn:
+	case <-l.room.closed:
+		return ringfence.ErrClosed
+	case <-ctx.Done():
+	}
+	if errors.Is(ctx.Err(), context.DeadlineExceeded) {
+		return ringfence.ErrWaitTooLong
+	}
+	return ctx.Err()
+}
+
+// estimate is the least that a waiter will wait if those ahead of it stay: a
+// window for each whole limit of cost, and whatever the rest needs now.
+func (l *limiter) estimate(ctx context.Context, at *place, req ringfence.Request) time.Duration {
+	d := at.denial
+	if at.costAhead == 0 {
+		return d.RetryAfter
+	}
+	total := at.costAhead + max(req.Cost, 1)
+	windows := min((total-1)/d.Limit, int64(100*ringfence.MaxWindow/d.Window))
+	req.Cost = (total-1)%d.Limit + 1
+	if peeked, err := l.backend.Do(ctx, window.Peek, req); err == nil && !peeked.Degraded && !peeked.InFlight {
+		d.RetryAfter = peeked.RetryAfter
+	}
+	return d.RetryAfter + time.Duration(windows)*d.Window
+}

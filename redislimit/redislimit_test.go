@@ -1,0 +1,153 @@
+package redislimit_test
+
+import (
+	"context"
+	"fmt"
+	"log/slog"
+	"math/rand/v2"
+	"net"
+	"testing"
+	"time"
+
+	"github.com/alicebob/miniredis/v2"
+	"github.com/redis/go-redis/v9"
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"github.com/ringfence-go/ringfence"
+	"github.com/ringfence-go/ringfence/internal/calls"
+	"github.com/ringfence-go/ringfence/internal/limitertest"
+	"github.com/ringfence-go/ringfence/internal/nodetest"
+	"github.com/ringfence-go/ringfence/node"
+	"github.com/ringfence-go/ringfence/redislimit"
+	"github.com/ringfence-go/ringfence/window"
+)
+
+func Example() {
+	server, _ := miniredis.Run() // stands in for your Redis
+	defer server.Close()
+	client := redis.NewClient(&redis.Options{Addr: server.Addr()})
+	defer client.Close()
+
+	limiter, _ := redislimit.New(client, redislimit.Config{
+		Rules: []ringfence.Rule{{Name: "vendor", Limits: []ringfence.Limit{{Count: 50, Window: time.Second}}}},
+	})
+	defer limiter.Close()
+	d, err := limiter.Allow(context.Background(), ringfence.Request{Rule: "vendor", Key: "acme"})
+	fmt.Println(d.Allowed, d.Remaining, err)
+	// Output: true 49 <nil>
+}
+
+func connect(t *testing.T, addr string) *redis.Client {
+	client := redis.NewClient(&redis.Options{Addr: addr})
+	t.Cleanup(func() { _ = client.Close() })
+	return client
+}
+
+func open(t *testing.T, client redis.UniversalClient, cfg redislimit.Config) *redislimit.Limiter {
+	cfg.Logger = slog.New(slog.DiscardHandler)
+	l, err := redislimit.New(client, cfg)
+	require.NoError(t, err)
+	t.Cleanup(func() { assert.NoError(t, l.Close()) })
+	return l
+}
+
+func contract(t *testing.T, client redis.UniversalClient) {
+	limitertest.Run(t, func(t *testing.T, clock *limitertest.Clock) limitertest.System {
+		l := open(t, client, redislimit.Config{Clock: clock, Timeout: time.Minute})
+		return limitertest.System{Limiters: []ringfence.Limiter{l}, SetRules: l.SetRules}
+	})
+}
+
+func TestContract(t *testing.T) {
+	t.Parallel()
+	contract(t, connect(t, miniredis.RunT(t).Addr()))
+}
+
+func TestParity(t *testing.T) {
+	t.Parallel()
+	parity(t, connect(t, miniredis.RunT(t).Addr()), 15)
+}
+
+func randomLimits(random *rand.Rand) (limits []ringfence.Limit) {
+	for _, l := range []ringfence.Limit{
+		{Window: 5 * time.Millisecond}, {Window: 1500 * time.Millisecond, Buckets: 3 * random.IntN(2)},
+		{Window: time.Minute, Buckets: 6 * random.IntN(3)}, {Window: 30 * 24 * time.Hour, Buckets: 30 * random.IntN(2)},
+		{InFlight: true, Window: time.Duration(1+random.IntN(2)) * time.Second}, {Per: ringfence.Day},
+	} {
+		if l.Count = 5 + random.Int64N(40); random.IntN(3) == 0 {
+			limits = append(limits, l)
+		}
+	}
+	if len(limits) == 0 {
+		return randomLimits(random)
+	}
+	return limits
+}
+
+// parity plays seeded timelines of every operation, with changes of limits, on a
+// node and on Redis.
+func parity(t *testing.T, client redis.UniversalClient, seeds uint64) {
+	ops := []window.Op{window.Peek, window.Record, window.Refund, window.Release, window.Release, window.Renew, window.Reset}
+	pauses := []time.Duration{0, 0, 0, time.Millisecond, 4 * time.Millisecond, 300 * time.Millisecond, time.Second, 20 * time.Second, 5 * time.Hour}
+	for seed := range seeds {
+		random, clock := rand.New(rand.NewPCG(seed, 0)), limitertest.NewClock(limitertest.Start())
+		n := nodetest.Start(t, node.Config{Clock: clock})
+		sides := []ringfence.Limiter{n, open(t, client, redislimit.Config{Clock: clock, Prefix: fmt.Sprint(seed), Timeout: time.Minute})}
+		limits, leases := randomLimits(random), [][2]string{{"AAAA", "AAAA"}}
+		for step := range 300 {
+			clock.Advance(pauses[random.IntN(3+int(seed)%(len(pauses)-2))])
+			if random.IntN(25) == 0 {
+				limits = randomLimits(random)
+			}
+			op := window.Take
+			if random.IntN(3) == 0 {
+				op = ops[random.IntN(len(ops))]
+			}
+			req, held := ringfence.Request{Key: "k", Cost: 1 + random.Int64N(5), Limits: limits}, leases[max(0, len(leases)-1-random.IntN(4))]
+			var decisions [2]ringfence.Decision
+			for i, side := range sides {
+				req.Lease = held[i]
+				d, err := calls.Do(t.Context(), side, op, req)
+				require.NoError(t, err)
+				held[i], d.Lease = d.Lease, fmt.Sprint(d.Lease != "")
+				decisions[i] = d
+			}
+			require.Equal(t, decisions[0], decisions[1], "seed %d, step %d: op %d, cost %d under %v", seed, step, op, req.Cost, limits)
+			if held[0] != "" {
+				leases = append(leases, held)
+			}
+		}
+		require.NoError(t, n.Close())
+	}
+}
+
+func TestPoliciesWithoutRedis(t *testing.T) {
+	t.Parallel()
+	silent, err := net.Listen("tcp", "127.0.0.1:0")
+	require.NoError(t, err)
+	limits := limitertest.Limits("6/h")
+	l := open(t, connect(t, silent.Addr().String()), redislimit.Config{Instances: 3, Timeout: time.Hour, Rules: []ringfence.Rule{
+		{Name: "share", Limits: limits}, {Name: "deny", Limits: limits, OnDegraded: ringfence.Deny},
+		{Name: "allow", Limits: limits, OnDegraded: ringfence.Allow}, {Name: "local", Limits: limits, Scope: ringfence.Local},
+	}})
+	defer silent.Close()
+	within := func() context.Context {
+		ctx, cancel := context.WithTimeout(t.Context(), 100*time.Millisecond)
+		t.Cleanup(cancel)
+		return ctx
+	}
+	for rule, want := range map[string]int{"share": 2, "deny": 0, "allow": 7, "local": 6} {
+		admitted := 0
+		for range 7 {
+			d, err := l.Allow(within(), ringfence.Request{Rule: rule, Key: "k"})
+			require.NoError(t, err)
+			if assert.Equal(t, rule != "local", d.Degraded); d.Allowed {
+				admitted++
+			}
+		}
+		assert.Equal(t, want, admitted, rule)
+	}
+	_, err = l.Refund(within(), ringfence.Request{Rule: "share", Key: "k"})
+	assert.ErrorIs(t, err, ringfence.ErrUnavailable)
+}
