@@ -55,6 +55,8 @@ type Request struct {
 	// Limits, if given, replace the rule's limits and overrides for this call.
 	// The rule then need not be declared.
 	Limits []Limit
+	// Shadow treats the rule as a shadow for this call.
+	Shadow bool
 	// Lease, for Release and Renew, is the one that a Decision gave.
 	Lease string
 }

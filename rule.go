@@ -3,6 +3,7 @@ package ringfence
 import (
 	"errors"
 	"fmt"
+	"slices"
 	"strings"
 	"unicode"
 	"unicode/utf8"
@@ -113,4 +114,11 @@ func ValidateName(name string) error {
 		return fmt.Errorf("name %q holds a character that cannot be printed", name)
 	}
 	return nil
+}
+
+// HasSlots reports whether any of the rule's limits is on calls in flight.
+func (r Rule) HasSlots() bool {
+	inFlight := func(l Limit) bool { return l.InFlight }
+	return slices.ContainsFunc(r.Limits, inFlight) ||
+		slices.ContainsFunc(r.Overrides, func(o Override) bool { return slices.ContainsFunc(o.Limits, inFlight) })
 }

@@ -48,7 +48,7 @@ func TestCommandLine(t *testing.T) {
 		{nil, 0, "Usage: limiterd <command>"},
 		{[]string{"--version"}, 0, "peer protocol"},
 		{[]string{"serve", "--help"}, 0, "$LIMITERD_SECRET_FILE"},
-		{[]string{"check", example}, 0, "vendor: [50/s 100000/day]"},
+		{[]string{"check", example}, 0, "vendor: 50/s, 100000/day"},
 		{[]string{"check", broken}, 1, "broken.yaml: line 3: limit \"5/eon\""},
 		{[]string{"check", "missing.yaml"}, 1, "missing.yaml"},
 		{[]string{"serve", "--rulez", "x"}, 2, "--rules"},

@@ -2,6 +2,7 @@ package rules
 
 import (
 	"strings"
+	"time"
 
 	"github.com/ringfence-go/ringfence"
 	"github.com/ringfence-go/ringfence/internal/yamlfile"
@@ -29,9 +30,21 @@ func readLimit(v yamlfile.Value) (l ringfence.Limit, err error) {
 	if !v.IsMap() {
 		return parsed(v, "a limit", ringfence.ParseLimit)
 	}
+	var (
+		inFlight int64
+		lease    time.Duration
+	)
 	err = v.Read("a limit", yamlfile.Fields{
 		"count":  func(v yamlfile.Value) (err error) { l.Count, err = parsed(v, "count", ringfence.ParseCount); return },
 		"window": func(v yamlfile.Value) (err error) { l.Window, err = parsed(v, "window", ringfence.ParseWindow); return },
+		"per":    func(v yamlfile.Value) (err error) { l.Per, err = parsed(v, "per", ringfence.ParsePeriod); return },
+		"zone":   func(v yamlfile.Value) (err error) { l.Zone, err = parsed(v, "zone", ringfence.ParseZone); return },
+		"in_flight": func(v yamlfile.Value) (err error) {
+			l.InFlight = true
+			inFlight, err = parsed(v, "in_flight", ringfence.ParseCount)
+			return err
+		},
+		"lease": func(v yamlfile.Value) (err error) { lease, err = parsed(v, "lease", ringfence.ParseWindow); return },
 		"buckets": func(v yamlfile.Value) error {
 			n, err := parsed(v, "buckets", ringfence.ParseCount)
 			if err != nil || n < 1 || n > ringfence.MaxBuckets {
@@ -41,7 +54,13 @@ func readLimit(v yamlfile.Value) (l ringfence.Limit, err error) {
 			return nil
 		},
 	})
-	if err == nil && (l.Count == 0 || l.Window == 0) {
+	switch {
+	case err != nil:
+	case l.InFlight && l.Count == 0 && l.Window == 0:
+		l.Count, l.Window = inFlight, lease
+	case l.InFlight || lease != 0:
+		err = v.Errorf("a limit on calls in flight is written {in_flight: 20, lease: 30s}")
+	case l.Count == 0 || l.Window == 0 && l.Per == 0:
 		err = v.Errorf("a limit needs a count and a window, both above zero")
 	}
 	return l, err

@@ -3,6 +3,7 @@
 package rules
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"strings"
@@ -26,26 +27,33 @@ func Load(path string) ([]ringfence.Rule, error) {
 
 // Parse reads and checks the text of a rules file.
 func Parse(data []byte) ([]ringfence.Rule, error) {
+	rules, _, err := ParseWithRoutes(data)
+	return rules, err
+}
+
+// ParseWithRoutes also returns which requests at a gateway each rule is for.
+func ParseWithRoutes(data []byte) ([]ringfence.Rule, []Route, error) {
 	docs, err := yamlfile.Documents(data)
 	if err != nil {
-		return nil, err
+		return nil, nil, err
 	}
 	p := parser{lines: map[string]int{}}
 	for _, doc := range docs {
 		if err := doc.Read("the file", yamlfile.Fields{"rules": p.readRules}); err != nil {
-			return nil, err
+			return nil, nil, err
 		}
 	}
 	// A file that is being saved is empty for a moment.
 	if p.rules == nil {
-		return nil, errors.New(`line 1: the file is empty; to have no rules, write "rules: []"`)
+		return nil, nil, errors.New(`line 1: the file is empty; to have no rules, write "rules: []"`)
 	}
-	return p.rules, nil
+	return p.rules, p.routes, nil
 }
 
 type parser struct {
-	rules []ringfence.Rule
-	lines map[string]int // where each name was first used
+	rules  []ringfence.Rule
+	routes []Route
+	lines  map[string]int // where each name was first used
 }
 
 func (p *parser) readRules(list yamlfile.Value) error {
@@ -56,7 +64,7 @@ func (p *parser) readRules(list yamlfile.Value) error {
 		p.rules = []ringfence.Rule{}
 	}
 	for _, item := range list.Items() {
-		r, err := readRule(item)
+		r, err := p.readRule(item)
 		if err != nil {
 			return err
 		}
@@ -68,12 +76,15 @@ func (p *parser) readRules(list yamlfile.Value) error {
 	return nil
 }
 
-func readRule(v yamlfile.Value) (r ringfence.Rule, err error) {
+func (p *parser) readRule(v yamlfile.Value) (r ringfence.Rule, err error) {
+	var route routeFields
 	err = v.Read("a rule", yamlfile.Fields{
 		"name":      func(v yamlfile.Value) (err error) { r.Name, err = v.Text("name"); return },
 		"limits":    func(v yamlfile.Value) (err error) { r.Limits, err = readLimits(v); return },
 		"overrides": func(v yamlfile.Value) (err error) { r.Overrides, err = readOverrides(v); return },
 		"shadow":    func(v yamlfile.Value) (err error) { r.Shadow, err = v.Bool("shadow"); return },
+		"match":     route.readMatch,
+		"key":       route.readKey,
 		"scope": func(v yamlfile.Value) (err error) {
 			r.Scope, err = choose[ringfence.Scope](v, "scope", "global", "local")
 			return
@@ -89,7 +100,10 @@ func readRule(v yamlfile.Value) (r ringfence.Rule, err error) {
 	if r.Name != "" && len(r.Limits) == 0 {
 		return r, v.Errorf("rule %q has no limits", r.Name)
 	}
-	return r, v.Wrap(r.Validate())
+	if route.given {
+		p.routes = append(p.routes, route.of(r))
+	}
+	return r, v.Wrap(cmp.Or(r.Validate(), route.check(r)))
 }
 
 // choose returns the position of the value among the choices.

@@ -26,6 +26,8 @@ rules:
   - name: reports
     limits:
       - {count: 1_000_000, window: 30d, buckets: 30}
+      - {count: 9, per: month, zone: UTC}
+      - {in_flight: 2, lease: 5s}
     on_degraded: Deny
   - &local
     name: café
@@ -52,7 +54,9 @@ func TestFileAsEditorsSaveIt(t *testing.T) {
 		{Name: "vendor", Limits: limits("50/s", "100000/day"), Overrides: []ringfence.Override{
 			{Key: "acme", Limits: limits("500/s")}, {Key: "007", Limits: limits("1/h")}, {Key: "internal-*", Unlimited: true},
 		}},
-		{Name: "reports", Limits: []ringfence.Limit{{Count: 1e6, Window: 720 * time.Hour, Buckets: 30}}, OnDegraded: ringfence.Deny},
+		{Name: "reports", Limits: []ringfence.Limit{{Count: 1e6, Window: 720 * time.Hour, Buckets: 30},
+			{Count: 9, Per: ringfence.Month, Zone: time.UTC}, {Count: 2, InFlight: true, Window: 5 * time.Second},
+		}, OnDegraded: ringfence.Deny},
 		{Name: "café", Limits: limits("150/s"), Scope: ringfence.Local, Shadow: true},
 		{Name: "twin", Limits: limits("150/s"), Scope: ringfence.Local, Shadow: true},
 	}
@@ -78,7 +82,7 @@ func TestErrorsGiveLineAndCause(t *testing.T) {
 		"rules:\n  - limits: [1/s]":              "line 2: a rule needs a name",
 		head:                                     `line 2: rule "a" has no limits`,
 		head + "\tlimits: [1/s]":                 "tab",
-		head + "    limit: [1/s]":                `line 3: unknown field "limit" in a rule; it may have limits, name,`,
+		head + "    limit: [1/s]":                `line 3: unknown field "limit" in a rule; it may have key, limits, match,`,
 		head + "    name: b":                     "line 3: this key of a rule repeats the one on line 2",
 		head + "    limits: [1,000/s]":           "line 3: limit \"1\" has no window; inside [ ] a comma splits a number",
 		head + "    limits:\n    - 1/s\n    - x": `line 5: limit "x"`,

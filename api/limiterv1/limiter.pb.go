@@ -24,6 +24,73 @@ const (
 	_ = protoimpl.EnforceVersion(protoimpl.MaxVersion - 20)
 )
 
+type Call_Op int32
+
+const (
+	Call_OP_UNSPECIFIED Call_Op = 0
+	Call_OP_ALLOW       Call_Op = 1
+	Call_OP_ALLOW_ALL   Call_Op = 2
+	Call_OP_PEEK        Call_Op = 3
+	Call_OP_RECORD      Call_Op = 4
+	Call_OP_REFUND      Call_Op = 5
+	Call_OP_RESET       Call_Op = 6
+	Call_OP_RELEASE     Call_Op = 7
+	Call_OP_RENEW       Call_Op = 8
+)
+
+// Enum value maps for Call_Op.
+var (
+	Call_Op_name = map[int32]string{
+		0: "OP_UNSPECIFIED",
+		1: "OP_ALLOW",
+		2: "OP_ALLOW_ALL",
+		3: "OP_PEEK",
+		4: "OP_RECORD",
+		5: "OP_REFUND",
+		6: "OP_RESET",
+		7: "OP_RELEASE",
+		8: "OP_RENEW",
+	}
+	Call_Op_value = map[string]int32{
+		"OP_UNSPECIFIED": 0,
+		"OP_ALLOW":       1,
+		"OP_ALLOW_ALL":   2,
+		"OP_PEEK":        3,
+		"OP_RECORD":      4,
+		"OP_REFUND":      5,
+		"OP_RESET":       6,
+		"OP_RELEASE":     7,
+		"OP_RENEW":       8,
+	}
+)
+
+func (x Call_Op) Enum() *Call_Op {
+	p := new(Call_Op)
+	*p = x
+	return p
+}
+
+func (x Call_Op) String() string {
+	return protoimpl.X.EnumStringOf(x.Descriptor(), protoreflect.EnumNumber(x))
+}
+
+func (Call_Op) Descriptor() protoreflect.EnumDescriptor {
+	return file_limiterv1_limiter_proto_enumTypes[0].Descriptor()
+}
+
+func (Call_Op) Type() protoreflect.EnumType {
+	return &file_limiterv1_limiter_proto_enumTypes[0]
+}
+
+func (x Call_Op) Number() protoreflect.EnumNumber {
+	return protoreflect.EnumNumber(x)
+}
+
+// Deprecated: Use Call_Op.Descriptor instead.
+func (Call_Op) EnumDescriptor() ([]byte, []int) {
+	return file_limiterv1_limiter_proto_rawDescGZIP(), []int{9, 0}
+}
+
 // Asks to spend some of one key's quota under one rule.
 type Request struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -34,7 +101,15 @@ type Request struct {
 	Cost int64 `protobuf:"varint,3,opt,name=cost,proto3" json:"cost,omitempty"`
 	// If given, these replace the rule's limits and overrides for this call, and
 	// the rule need not be declared. At most 8.
-	Limits        []*Limit `protobuf:"bytes,4,rep,name=limits,proto3" json:"limits,omitempty"`
+	Limits []*Limit `protobuf:"bytes,4,rep,name=limits,proto3" json:"limits,omitempty"`
+	// For Release and Renew: the lease that a decision gave.
+	Lease string `protobuf:"bytes,5,opt,name=lease,proto3" json:"lease,omitempty"`
+	// For Allow: queue for up to this long, 60 s at most, instead of being denied.
+	Wait *durationpb.Duration `protobuf:"bytes,6,opt,name=wait,proto3" json:"wait,omitempty"`
+	// In place of `key`, for one that is not UTF-8.
+	RawKey []byte `protobuf:"bytes,7,opt,name=raw_key,json=rawKey,proto3" json:"raw_key,omitempty"`
+	// Treats the rule as a shadow for this call.
+	Shadow        bool `protobuf:"varint,8,opt,name=shadow,proto3" json:"shadow,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -97,6 +172,88 @@ func (x *Request) GetLimits() []*Limit {
 	return nil
 }
 
+func (x *Request) GetLease() string {
+	if x != nil {
+		return x.Lease
+	}
+	return ""
+}
+
+func (x *Request) GetWait() *durationpb.Duration {
+	if x != nil {
+		return x.Wait
+	}
+	return nil
+}
+
+func (x *Request) GetRawKey() []byte {
+	if x != nil {
+		return x.RawKey
+	}
+	return nil
+}
+
+func (x *Request) GetShadow() bool {
+	if x != nil {
+		return x.Shadow
+	}
+	return false
+}
+
+// From 1 to 100 requests.
+type Requests struct {
+	state    protoimpl.MessageState `protogen:"open.v1"`
+	Requests []*Request             `protobuf:"bytes,1,rep,name=requests,proto3" json:"requests,omitempty"`
+	// For AllowAll: as in Request.
+	Wait          *durationpb.Duration `protobuf:"bytes,2,opt,name=wait,proto3" json:"wait,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Requests) Reset() {
+	*x = Requests{}
+	mi := &file_limiterv1_limiter_proto_msgTypes[1]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Requests) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Requests) ProtoMessage() {}
+
+func (x *Requests) ProtoReflect() protoreflect.Message {
+	mi := &file_limiterv1_limiter_proto_msgTypes[1]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Requests.ProtoReflect.Descriptor instead.
+func (*Requests) Descriptor() ([]byte, []int) {
+	return file_limiterv1_limiter_proto_rawDescGZIP(), []int{1}
+}
+
+func (x *Requests) GetRequests() []*Request {
+	if x != nil {
+		return x.Requests
+	}
+	return nil
+}
+
+func (x *Requests) GetWait() *durationpb.Duration {
+	if x != nil {
+		return x.Wait
+	}
+	return nil
+}
+
 // Admits at most `count` in any span of one `window`.
 type Limit struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -105,14 +262,20 @@ type Limit struct {
 	Window *durationpb.Duration `protobuf:"bytes,2,opt,name=window,proto3" json:"window,omitempty"`
 	// Keeps about this many entries per key, at the price of holding an admission
 	// up to one bucket longer. Zero keeps an exact log.
-	Buckets       int32 `protobuf:"varint,3,opt,name=buckets,proto3" json:"buckets,omitempty"`
+	Buckets int32 `protobuf:"varint,3,opt,name=buckets,proto3" json:"buckets,omitempty"`
+	// "day", "week" or "month", in place of `window`, makes a calendar quota.
+	Per string `protobuf:"bytes,4,opt,name=per,proto3" json:"per,omitempty"`
+	// Where its days begin, like "Europe/Berlin". Empty means UTC.
+	Zone string `protobuf:"bytes,5,opt,name=zone,proto3" json:"zone,omitempty"`
+	// Counts an admission until it is released. `window` is then the lease.
+	InFlight      bool `protobuf:"varint,6,opt,name=in_flight,json=inFlight,proto3" json:"in_flight,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *Limit) Reset() {
 	*x = Limit{}
-	mi := &file_limiterv1_limiter_proto_msgTypes[1]
+	mi := &file_limiterv1_limiter_proto_msgTypes[2]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -124,7 +287,7 @@ func (x *Limit) String() string {
 func (*Limit) ProtoMessage() {}
 
 func (x *Limit) ProtoReflect() protoreflect.Message {
-	mi := &file_limiterv1_limiter_proto_msgTypes[1]
+	mi := &file_limiterv1_limiter_proto_msgTypes[2]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -137,7 +300,7 @@ func (x *Limit) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Limit.ProtoReflect.Descriptor instead.
 func (*Limit) Descriptor() ([]byte, []int) {
-	return file_limiterv1_limiter_proto_rawDescGZIP(), []int{1}
+	return file_limiterv1_limiter_proto_rawDescGZIP(), []int{2}
 }
 
 func (x *Limit) GetCount() int64 {
@@ -161,6 +324,27 @@ func (x *Limit) GetBuckets() int32 {
 	return 0
 }
 
+func (x *Limit) GetPer() string {
+	if x != nil {
+		return x.Per
+	}
+	return ""
+}
+
+func (x *Limit) GetZone() string {
+	if x != nil {
+		return x.Zone
+	}
+	return ""
+}
+
+func (x *Limit) GetInFlight() bool {
+	if x != nil {
+		return x.InFlight
+	}
+	return false
+}
+
 // Describes the tightest of the request's limits. An empty message is a denial.
 type Decision struct {
 	state   protoimpl.MessageState `protogen:"open.v1"`
@@ -178,14 +362,21 @@ type Decision struct {
 	// The tightest limit's window.
 	Window *durationpb.Duration `protobuf:"bytes,7,opt,name=window,proto3" json:"window,omitempty"`
 	// The call passed only because the rule is a shadow.
-	WouldDeny     bool `protobuf:"varint,8,opt,name=would_deny,json=wouldDeny,proto3" json:"would_deny,omitempty"`
+	WouldDeny bool `protobuf:"varint,8,opt,name=would_deny,json=wouldDeny,proto3" json:"would_deny,omitempty"`
+	// The rule only watches.
+	Shadow bool `protobuf:"varint,9,opt,name=shadow,proto3" json:"shadow,omitempty"`
+	// The tightest limit is on calls in flight, so waits are the longest they can be.
+	InFlight bool `protobuf:"varint,10,opt,name=in_flight,json=inFlight,proto3" json:"in_flight,omitempty"`
+	// Names the slot that was acquired, and says how long it lasts unless renewed.
+	Lease         string               `protobuf:"bytes,11,opt,name=lease,proto3" json:"lease,omitempty"`
+	LeaseFor      *durationpb.Duration `protobuf:"bytes,12,opt,name=lease_for,json=leaseFor,proto3" json:"lease_for,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *Decision) Reset() {
 	*x = Decision{}
-	mi := &file_limiterv1_limiter_proto_msgTypes[2]
+	mi := &file_limiterv1_limiter_proto_msgTypes[3]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -197,7 +388,7 @@ func (x *Decision) String() string {
 func (*Decision) ProtoMessage() {}
 
 func (x *Decision) ProtoReflect() protoreflect.Message {
-	mi := &file_limiterv1_limiter_proto_msgTypes[2]
+	mi := &file_limiterv1_limiter_proto_msgTypes[3]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -210,7 +401,7 @@ func (x *Decision) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Decision.ProtoReflect.Descriptor instead.
 func (*Decision) Descriptor() ([]byte, []int) {
-	return file_limiterv1_limiter_proto_rawDescGZIP(), []int{2}
+	return file_limiterv1_limiter_proto_rawDescGZIP(), []int{3}
 }
 
 func (x *Decision) GetAllowed() bool {
@@ -269,20 +460,484 @@ func (x *Decision) GetWouldDeny() bool {
 	return false
 }
 
+func (x *Decision) GetShadow() bool {
+	if x != nil {
+		return x.Shadow
+	}
+	return false
+}
+
+func (x *Decision) GetInFlight() bool {
+	if x != nil {
+		return x.InFlight
+	}
+	return false
+}
+
+func (x *Decision) GetLease() string {
+	if x != nil {
+		return x.Lease
+	}
+	return ""
+}
+
+func (x *Decision) GetLeaseFor() *durationpb.Duration {
+	if x != nil {
+		return x.LeaseFor
+	}
+	return nil
+}
+
+type Decisions struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// Whether the requests were charged.
+	Allowed bool `protobuf:"varint,1,opt,name=allowed,proto3" json:"allowed,omitempty"`
+	// One per request. If any is a denial, the others say what Peek would.
+	Decisions     []*Decision `protobuf:"bytes,2,rep,name=decisions,proto3" json:"decisions,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Decisions) Reset() {
+	*x = Decisions{}
+	mi := &file_limiterv1_limiter_proto_msgTypes[4]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Decisions) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Decisions) ProtoMessage() {}
+
+func (x *Decisions) ProtoReflect() protoreflect.Message {
+	mi := &file_limiterv1_limiter_proto_msgTypes[4]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Decisions.ProtoReflect.Descriptor instead.
+func (*Decisions) Descriptor() ([]byte, []int) {
+	return file_limiterv1_limiter_proto_rawDescGZIP(), []int{4}
+}
+
+func (x *Decisions) GetAllowed() bool {
+	if x != nil {
+		return x.Allowed
+	}
+	return false
+}
+
+func (x *Decisions) GetDecisions() []*Decision {
+	if x != nil {
+		return x.Decisions
+	}
+	return nil
+}
+
+type Outcomes struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// One per request.
+	Outcomes      []*Outcome `protobuf:"bytes,1,rep,name=outcomes,proto3" json:"outcomes,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Outcomes) Reset() {
+	*x = Outcomes{}
+	mi := &file_limiterv1_limiter_proto_msgTypes[5]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Outcomes) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Outcomes) ProtoMessage() {}
+
+func (x *Outcomes) ProtoReflect() protoreflect.Message {
+	mi := &file_limiterv1_limiter_proto_msgTypes[5]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Outcomes.ProtoReflect.Descriptor instead.
+func (*Outcomes) Descriptor() ([]byte, []int) {
+	return file_limiterv1_limiter_proto_rawDescGZIP(), []int{5}
+}
+
+func (x *Outcomes) GetOutcomes() []*Outcome {
+	if x != nil {
+		return x.Outcomes
+	}
+	return nil
+}
+
+// Holds a decision, or why there is none.
+type Outcome struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Decision      *Decision              `protobuf:"bytes,1,opt,name=decision,proto3" json:"decision,omitempty"`
+	Error         *Error                 `protobuf:"bytes,2,opt,name=error,proto3" json:"error,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Outcome) Reset() {
+	*x = Outcome{}
+	mi := &file_limiterv1_limiter_proto_msgTypes[6]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Outcome) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Outcome) ProtoMessage() {}
+
+func (x *Outcome) ProtoReflect() protoreflect.Message {
+	mi := &file_limiterv1_limiter_proto_msgTypes[6]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Outcome.ProtoReflect.Descriptor instead.
+func (*Outcome) Descriptor() ([]byte, []int) {
+	return file_limiterv1_limiter_proto_rawDescGZIP(), []int{6}
+}
+
+func (x *Outcome) GetDecision() *Decision {
+	if x != nil {
+		return x.Decision
+	}
+	return nil
+}
+
+func (x *Outcome) GetError() *Error {
+	if x != nil {
+		return x.Error
+	}
+	return nil
+}
+
+type Error struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// As in the ErrorInfo above, or DENIED_ACCESS if the token does not allow the call.
+	Reason        string `protobuf:"bytes,1,opt,name=reason,proto3" json:"reason,omitempty"`
+	Message       string `protobuf:"bytes,2,opt,name=message,proto3" json:"message,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Error) Reset() {
+	*x = Error{}
+	mi := &file_limiterv1_limiter_proto_msgTypes[7]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Error) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Error) ProtoMessage() {}
+
+func (x *Error) ProtoReflect() protoreflect.Message {
+	mi := &file_limiterv1_limiter_proto_msgTypes[7]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Error.ProtoReflect.Descriptor instead.
+func (*Error) Descriptor() ([]byte, []int) {
+	return file_limiterv1_limiter_proto_rawDescGZIP(), []int{7}
+}
+
+func (x *Error) GetReason() string {
+	if x != nil {
+		return x.Reason
+	}
+	return ""
+}
+
+func (x *Error) GetMessage() string {
+	if x != nil {
+		return x.Message
+	}
+	return ""
+}
+
+// At most 1,024 calls of a stream are worked on at once.
+type Calls struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Calls         []*Call                `protobuf:"bytes,1,rep,name=calls,proto3" json:"calls,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Calls) Reset() {
+	*x = Calls{}
+	mi := &file_limiterv1_limiter_proto_msgTypes[8]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Calls) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Calls) ProtoMessage() {}
+
+func (x *Calls) ProtoReflect() protoreflect.Message {
+	mi := &file_limiterv1_limiter_proto_msgTypes[8]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Calls.ProtoReflect.Descriptor instead.
+func (*Calls) Descriptor() ([]byte, []int) {
+	return file_limiterv1_limiter_proto_rawDescGZIP(), []int{8}
+}
+
+func (x *Calls) GetCalls() []*Call {
+	if x != nil {
+		return x.Calls
+	}
+	return nil
+}
+
+type Call struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// The client's to choose. It comes back with the answer.
+	Id uint64  `protobuf:"varint,1,opt,name=id,proto3" json:"id,omitempty"`
+	Op Call_Op `protobuf:"varint,2,opt,name=op,proto3,enum=ringfence.limiter.v1.Call_Op" json:"op,omitempty"`
+	// Exactly one, but for OP_ALLOW_ALL. None may wait.
+	Requests []*Request `protobuf:"bytes,3,rep,name=requests,proto3" json:"requests,omitempty"`
+	// How long the caller will wait. Unset leaves it to the server's timeout.
+	Timeout       *durationpb.Duration `protobuf:"bytes,4,opt,name=timeout,proto3" json:"timeout,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Call) Reset() {
+	*x = Call{}
+	mi := &file_limiterv1_limiter_proto_msgTypes[9]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Call) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Call) ProtoMessage() {}
+
+func (x *Call) ProtoReflect() protoreflect.Message {
+	mi := &file_limiterv1_limiter_proto_msgTypes[9]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Call.ProtoReflect.Descriptor instead.
+func (*Call) Descriptor() ([]byte, []int) {
+	return file_limiterv1_limiter_proto_rawDescGZIP(), []int{9}
+}
+
+func (x *Call) GetId() uint64 {
+	if x != nil {
+		return x.Id
+	}
+	return 0
+}
+
+func (x *Call) GetOp() Call_Op {
+	if x != nil {
+		return x.Op
+	}
+	return Call_OP_UNSPECIFIED
+}
+
+func (x *Call) GetRequests() []*Request {
+	if x != nil {
+		return x.Requests
+	}
+	return nil
+}
+
+func (x *Call) GetTimeout() *durationpb.Duration {
+	if x != nil {
+		return x.Timeout
+	}
+	return nil
+}
+
+type Answers struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Answers       []*Answer              `protobuf:"bytes,1,rep,name=answers,proto3" json:"answers,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Answers) Reset() {
+	*x = Answers{}
+	mi := &file_limiterv1_limiter_proto_msgTypes[10]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Answers) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Answers) ProtoMessage() {}
+
+func (x *Answers) ProtoReflect() protoreflect.Message {
+	mi := &file_limiterv1_limiter_proto_msgTypes[10]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Answers.ProtoReflect.Descriptor instead.
+func (*Answers) Descriptor() ([]byte, []int) {
+	return file_limiterv1_limiter_proto_rawDescGZIP(), []int{10}
+}
+
+func (x *Answers) GetAnswers() []*Answer {
+	if x != nil {
+		return x.Answers
+	}
+	return nil
+}
+
+type Answer struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	Id    uint64                 `protobuf:"varint,1,opt,name=id,proto3" json:"id,omitempty"`
+	// One per request, unless there is an error.
+	Decisions     []*Decision `protobuf:"bytes,2,rep,name=decisions,proto3" json:"decisions,omitempty"`
+	Error         *Error      `protobuf:"bytes,3,opt,name=error,proto3" json:"error,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Answer) Reset() {
+	*x = Answer{}
+	mi := &file_limiterv1_limiter_proto_msgTypes[11]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Answer) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Answer) ProtoMessage() {}
+
+func (x *Answer) ProtoReflect() protoreflect.Message {
+	mi := &file_limiterv1_limiter_proto_msgTypes[11]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Answer.ProtoReflect.Descriptor instead.
+func (*Answer) Descriptor() ([]byte, []int) {
+	return file_limiterv1_limiter_proto_rawDescGZIP(), []int{11}
+}
+
+func (x *Answer) GetId() uint64 {
+	if x != nil {
+		return x.Id
+	}
+	return 0
+}
+
+func (x *Answer) GetDecisions() []*Decision {
+	if x != nil {
+		return x.Decisions
+	}
+	return nil
+}
+
+func (x *Answer) GetError() *Error {
+	if x != nil {
+		return x.Error
+	}
+	return nil
+}
+
 var File_limiterv1_limiter_proto protoreflect.FileDescriptor
 
 const file_limiterv1_limiter_proto_rawDesc = "" +
 	"\n" +
-	"\x17limiterv1/limiter.proto\x12\x14ringfence.limiter.v1\x1a\x1egoogle/protobuf/duration.proto\"x\n" +
+	"\x17limiterv1/limiter.proto\x12\x14ringfence.limiter.v1\x1a\x1egoogle/protobuf/duration.proto\"\xee\x01\n" +
 	"\aRequest\x12\x12\n" +
 	"\x04rule\x18\x01 \x01(\tR\x04rule\x12\x10\n" +
 	"\x03key\x18\x02 \x01(\tR\x03key\x12\x12\n" +
 	"\x04cost\x18\x03 \x01(\x03R\x04cost\x123\n" +
-	"\x06limits\x18\x04 \x03(\v2\x1b.ringfence.limiter.v1.LimitR\x06limits\"j\n" +
+	"\x06limits\x18\x04 \x03(\v2\x1b.ringfence.limiter.v1.LimitR\x06limits\x12\x14\n" +
+	"\x05lease\x18\x05 \x01(\tR\x05lease\x12-\n" +
+	"\x04wait\x18\x06 \x01(\v2\x19.google.protobuf.DurationR\x04wait\x12\x17\n" +
+	"\araw_key\x18\a \x01(\fR\x06rawKey\x12\x16\n" +
+	"\x06shadow\x18\b \x01(\bR\x06shadow\"t\n" +
+	"\bRequests\x129\n" +
+	"\brequests\x18\x01 \x03(\v2\x1d.ringfence.limiter.v1.RequestR\brequests\x12-\n" +
+	"\x04wait\x18\x02 \x01(\v2\x19.google.protobuf.DurationR\x04wait\"\xad\x01\n" +
 	"\x05Limit\x12\x14\n" +
 	"\x05count\x18\x01 \x01(\x03R\x05count\x121\n" +
 	"\x06window\x18\x02 \x01(\v2\x19.google.protobuf.DurationR\x06window\x12\x18\n" +
-	"\abuckets\x18\x03 \x01(\x05R\abuckets\"\xbe\x02\n" +
+	"\abuckets\x18\x03 \x01(\x05R\abuckets\x12\x10\n" +
+	"\x03per\x18\x04 \x01(\tR\x03per\x12\x12\n" +
+	"\x04zone\x18\x05 \x01(\tR\x04zone\x12\x1b\n" +
+	"\tin_flight\x18\x06 \x01(\bR\binFlight\"\xc1\x03\n" +
 	"\bDecision\x12\x18\n" +
 	"\aallowed\x18\x01 \x01(\bR\aallowed\x12\x14\n" +
 	"\x05limit\x18\x02 \x01(\x03R\x05limit\x12\x1c\n" +
@@ -294,9 +949,58 @@ const file_limiterv1_limiter_proto_rawDesc = "" +
 	"\bdegraded\x18\x06 \x01(\bR\bdegraded\x121\n" +
 	"\x06window\x18\a \x01(\v2\x19.google.protobuf.DurationR\x06window\x12\x1d\n" +
 	"\n" +
-	"would_deny\x18\b \x01(\bR\twouldDeny2Q\n" +
+	"would_deny\x18\b \x01(\bR\twouldDeny\x12\x16\n" +
+	"\x06shadow\x18\t \x01(\bR\x06shadow\x12\x1b\n" +
+	"\tin_flight\x18\n" +
+	" \x01(\bR\binFlight\x12\x14\n" +
+	"\x05lease\x18\v \x01(\tR\x05lease\x126\n" +
+	"\tlease_for\x18\f \x01(\v2\x19.google.protobuf.DurationR\bleaseFor\"c\n" +
+	"\tDecisions\x12\x18\n" +
+	"\aallowed\x18\x01 \x01(\bR\aallowed\x12<\n" +
+	"\tdecisions\x18\x02 \x03(\v2\x1e.ringfence.limiter.v1.DecisionR\tdecisions\"E\n" +
+	"\bOutcomes\x129\n" +
+	"\boutcomes\x18\x01 \x03(\v2\x1d.ringfence.limiter.v1.OutcomeR\boutcomes\"x\n" +
+	"\aOutcome\x12:\n" +
+	"\bdecision\x18\x01 \x01(\v2\x1e.ringfence.limiter.v1.DecisionR\bdecision\x121\n" +
+	"\x05error\x18\x02 \x01(\v2\x1b.ringfence.limiter.v1.ErrorR\x05error\"9\n" +
+	"\x05Error\x12\x16\n" +
+	"\x06reason\x18\x01 \x01(\tR\x06reason\x12\x18\n" +
+	"\amessage\x18\x02 \x01(\tR\amessage\"9\n" +
+	"\x05Calls\x120\n" +
+	"\x05calls\x18\x01 \x03(\v2\x1a.ringfence.limiter.v1.CallR\x05calls\"\xc7\x02\n" +
+	"\x04Call\x12\x0e\n" +
+	"\x02id\x18\x01 \x01(\x04R\x02id\x12-\n" +
+	"\x02op\x18\x02 \x01(\x0e2\x1d.ringfence.limiter.v1.Call.OpR\x02op\x129\n" +
+	"\brequests\x18\x03 \x03(\v2\x1d.ringfence.limiter.v1.RequestR\brequests\x123\n" +
+	"\atimeout\x18\x04 \x01(\v2\x19.google.protobuf.DurationR\atimeout\"\x8f\x01\n" +
+	"\x02Op\x12\x12\n" +
+	"\x0eOP_UNSPECIFIED\x10\x00\x12\f\n" +
+	"\bOP_ALLOW\x10\x01\x12\x10\n" +
+	"\fOP_ALLOW_ALL\x10\x02\x12\v\n" +
+	"\aOP_PEEK\x10\x03\x12\r\n" +
+	"\tOP_RECORD\x10\x04\x12\r\n" +
+	"\tOP_REFUND\x10\x05\x12\f\n" +
+	"\bOP_RESET\x10\x06\x12\x0e\n" +
+	"\n" +
+	"OP_RELEASE\x10\a\x12\f\n" +
+	"\bOP_RENEW\x10\b\"A\n" +
+	"\aAnswers\x126\n" +
+	"\aanswers\x18\x01 \x03(\v2\x1c.ringfence.limiter.v1.AnswerR\aanswers\"\x89\x01\n" +
+	"\x06Answer\x12\x0e\n" +
+	"\x02id\x18\x01 \x01(\x04R\x02id\x12<\n" +
+	"\tdecisions\x18\x02 \x03(\v2\x1e.ringfence.limiter.v1.DecisionR\tdecisions\x121\n" +
+	"\x05error\x18\x03 \x01(\v2\x1b.ringfence.limiter.v1.ErrorR\x05error2\xe8\x05\n" +
 	"\aLimiter\x12F\n" +
-	"\x05Allow\x12\x1d.ringfence.limiter.v1.Request\x1a\x1e.ringfence.limiter.v1.DecisionB1Z/github.com/ringfence-go/ringfence/api/limiterv1b\x06proto3"
+	"\x05Allow\x12\x1d.ringfence.limiter.v1.Request\x1a\x1e.ringfence.limiter.v1.Decision\x12K\n" +
+	"\bAllowAll\x12\x1e.ringfence.limiter.v1.Requests\x1a\x1f.ringfence.limiter.v1.Decisions\x12K\n" +
+	"\tAllowEach\x12\x1e.ringfence.limiter.v1.Requests\x1a\x1e.ringfence.limiter.v1.Outcomes\x12E\n" +
+	"\x04Peek\x12\x1d.ringfence.limiter.v1.Request\x1a\x1e.ringfence.limiter.v1.Decision\x12G\n" +
+	"\x06Record\x12\x1d.ringfence.limiter.v1.Request\x1a\x1e.ringfence.limiter.v1.Decision\x12G\n" +
+	"\x06Refund\x12\x1d.ringfence.limiter.v1.Request\x1a\x1e.ringfence.limiter.v1.Decision\x12F\n" +
+	"\x05Reset\x12\x1d.ringfence.limiter.v1.Request\x1a\x1e.ringfence.limiter.v1.Decision\x12H\n" +
+	"\aRelease\x12\x1d.ringfence.limiter.v1.Request\x1a\x1e.ringfence.limiter.v1.Decision\x12F\n" +
+	"\x05Renew\x12\x1d.ringfence.limiter.v1.Request\x1a\x1e.ringfence.limiter.v1.Decision\x12H\n" +
+	"\x06Stream\x12\x1b.ringfence.limiter.v1.Calls\x1a\x1d.ringfence.limiter.v1.Answers(\x010\x01B1Z/github.com/ringfence-go/ringfence/api/limiterv1b\x06proto3"
 
 var (
 	file_limiterv1_limiter_proto_rawDescOnce sync.Once
@@ -310,26 +1014,70 @@ func file_limiterv1_limiter_proto_rawDescGZIP() []byte {
 	return file_limiterv1_limiter_proto_rawDescData
 }
 
-var file_limiterv1_limiter_proto_msgTypes = make([]protoimpl.MessageInfo, 3)
+var file_limiterv1_limiter_proto_enumTypes = make([]protoimpl.EnumInfo, 1)
+var file_limiterv1_limiter_proto_msgTypes = make([]protoimpl.MessageInfo, 12)
 var file_limiterv1_limiter_proto_goTypes = []any{
-	(*Request)(nil),             // 0: ringfence.limiter.v1.Request
-	(*Limit)(nil),               // 1: ringfence.limiter.v1.Limit
-	(*Decision)(nil),            // 2: ringfence.limiter.v1.Decision
-	(*durationpb.Duration)(nil), // 3: google.protobuf.Duration
+	(Call_Op)(0),                // 0: ringfence.limiter.v1.Call.Op
+	(*Request)(nil),             // 1: ringfence.limiter.v1.Request
+	(*Requests)(nil),            // 2: ringfence.limiter.v1.Requests
+	(*Limit)(nil),               // 3: ringfence.limiter.v1.Limit
+	(*Decision)(nil),            // 4: ringfence.limiter.v1.Decision
+	(*Decisions)(nil),           // 5: ringfence.limiter.v1.Decisions
+	(*Outcomes)(nil),            // 6: ringfence.limiter.v1.Outcomes
+	(*Outcome)(nil),             // 7: ringfence.limiter.v1.Outcome
+	(*Error)(nil),               // 8: ringfence.limiter.v1.Error
+	(*Calls)(nil),               // 9: ringfence.limiter.v1.Calls
+	(*Call)(nil),                // 10: ringfence.limiter.v1.Call
+	(*Answers)(nil),             // 11: ringfence.limiter.v1.Answers
+	(*Answer)(nil),              // 12: ringfence.limiter.v1.Answer
+	(*durationpb.Duration)(nil), // 13: google.protobuf.Duration
 }
 var file_limiterv1_limiter_proto_depIdxs = []int32{
-	1, // 0: ringfence.limiter.v1.Request.limits:type_name -> ringfence.limiter.v1.Limit
-	3, // 1: ringfence.limiter.v1.Limit.window:type_name -> google.protobuf.Duration
-	3, // 2: ringfence.limiter.v1.Decision.retry_after:type_name -> google.protobuf.Duration
-	3, // 3: ringfence.limiter.v1.Decision.reset_after:type_name -> google.protobuf.Duration
-	3, // 4: ringfence.limiter.v1.Decision.window:type_name -> google.protobuf.Duration
-	0, // 5: ringfence.limiter.v1.Limiter.Allow:input_type -> ringfence.limiter.v1.Request
-	2, // 6: ringfence.limiter.v1.Limiter.Allow:output_type -> ringfence.limiter.v1.Decision
-	6, // [6:7] is the sub-list for method output_type
-	5, // [5:6] is the sub-list for method input_type
-	5, // [5:5] is the sub-list for extension type_name
-	5, // [5:5] is the sub-list for extension extendee
-	0, // [0:5] is the sub-list for field type_name
+	3,  // 0: ringfence.limiter.v1.Request.limits:type_name -> ringfence.limiter.v1.Limit
+	13, // 1: ringfence.limiter.v1.Request.wait:type_name -> google.protobuf.Duration
+	1,  // 2: ringfence.limiter.v1.Requests.requests:type_name -> ringfence.limiter.v1.Request
+	13, // 3: ringfence.limiter.v1.Requests.wait:type_name -> google.protobuf.Duration
+	13, // 4: ringfence.limiter.v1.Limit.window:type_name -> google.protobuf.Duration
+	13, // 5: ringfence.limiter.v1.Decision.retry_after:type_name -> google.protobuf.Duration
+	13, // 6: ringfence.limiter.v1.Decision.reset_after:type_name -> google.protobuf.Duration
+	13, // 7: ringfence.limiter.v1.Decision.window:type_name -> google.protobuf.Duration
+	13, // 8: ringfence.limiter.v1.Decision.lease_for:type_name -> google.protobuf.Duration
+	4,  // 9: ringfence.limiter.v1.Decisions.decisions:type_name -> ringfence.limiter.v1.Decision
+	7,  // 10: ringfence.limiter.v1.Outcomes.outcomes:type_name -> ringfence.limiter.v1.Outcome
+	4,  // 11: ringfence.limiter.v1.Outcome.decision:type_name -> ringfence.limiter.v1.Decision
+	8,  // 12: ringfence.limiter.v1.Outcome.error:type_name -> ringfence.limiter.v1.Error
+	10, // 13: ringfence.limiter.v1.Calls.calls:type_name -> ringfence.limiter.v1.Call
+	0,  // 14: ringfence.limiter.v1.Call.op:type_name -> ringfence.limiter.v1.Call.Op
+	1,  // 15: ringfence.limiter.v1.Call.requests:type_name -> ringfence.limiter.v1.Request
+	13, // 16: ringfence.limiter.v1.Call.timeout:type_name -> google.protobuf.Duration
+	12, // 17: ringfence.limiter.v1.Answers.answers:type_name -> ringfence.limiter.v1.Answer
+	4,  // 18: ringfence.limiter.v1.Answer.decisions:type_name -> ringfence.limiter.v1.Decision
+	8,  // 19: ringfence.limiter.v1.Answer.error:type_name -> ringfence.limiter.v1.Error
+	1,  // 20: ringfence.limiter.v1.Limiter.Allow:input_type -> ringfence.limiter.v1.Request
+	2,  // 21: ringfence.limiter.v1.Limiter.AllowAll:input_type -> ringfence.limiter.v1.Requests
+	2,  // 22: ringfence.limiter.v1.Limiter.AllowEach:input_type -> ringfence.limiter.v1.Requests
+	1,  // 23: ringfence.limiter.v1.Limiter.Peek:input_type -> ringfence.limiter.v1.Request
+	1,  // 24: ringfence.limiter.v1.Limiter.Record:input_type -> ringfence.limiter.v1.Request
+	1,  // 25: ringfence.limiter.v1.Limiter.Refund:input_type -> ringfence.limiter.v1.Request
+	1,  // 26: ringfence.limiter.v1.Limiter.Reset:input_type -> ringfence.limiter.v1.Request
+	1,  // 27: ringfence.limiter.v1.Limiter.Release:input_type -> ringfence.limiter.v1.Request
+	1,  // 28: ringfence.limiter.v1.Limiter.Renew:input_type -> ringfence.limiter.v1.Request
+	9,  // 29: ringfence.limiter.v1.Limiter.Stream:input_type -> ringfence.limiter.v1.Calls
+	4,  // 30: ringfence.limiter.v1.Limiter.Allow:output_type -> ringfence.limiter.v1.Decision
+	5,  // 31: ringfence.limiter.v1.Limiter.AllowAll:output_type -> ringfence.limiter.v1.Decisions
+	6,  // 32: ringfence.limiter.v1.Limiter.AllowEach:output_type -> ringfence.limiter.v1.Outcomes
+	4,  // 33: ringfence.limiter.v1.Limiter.Peek:output_type -> ringfence.limiter.v1.Decision
+	4,  // 34: ringfence.limiter.v1.Limiter.Record:output_type -> ringfence.limiter.v1.Decision
+	4,  // 35: ringfence.limiter.v1.Limiter.Refund:output_type -> ringfence.limiter.v1.Decision
+	4,  // 36: ringfence.limiter.v1.Limiter.Reset:output_type -> ringfence.limiter.v1.Decision
+	4,  // 37: ringfence.limiter.v1.Limiter.Release:output_type -> ringfence.limiter.v1.Decision
+	4,  // 38: ringfence.limiter.v1.Limiter.Renew:output_type -> ringfence.limiter.v1.Decision
+	11, // 39: ringfence.limiter.v1.Limiter.Stream:output_type -> ringfence.limiter.v1.Answers
+	30, // [30:40] is the sub-list for method output_type
+	20, // [20:30] is the sub-list for method input_type
+	20, // [20:20] is the sub-list for extension type_name
+	20, // [20:20] is the sub-list for extension extendee
+	0,  // [0:20] is the sub-list for field type_name
 }
 
 func init() { file_limiterv1_limiter_proto_init() }
@@ -342,13 +1090,14 @@ func file_limiterv1_limiter_proto_init() {
 		File: protoimpl.DescBuilder{
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_limiterv1_limiter_proto_rawDesc), len(file_limiterv1_limiter_proto_rawDesc)),
-			NumEnums:      0,
-			NumMessages:   3,
+			NumEnums:      1,
+			NumMessages:   12,
 			NumExtensions: 0,
 			NumServices:   1,
 		},
 		GoTypes:           file_limiterv1_limiter_proto_goTypes,
 		DependencyIndexes: file_limiterv1_limiter_proto_depIdxs,
+		EnumInfos:         file_limiterv1_limiter_proto_enumTypes,
 		MessageInfos:      file_limiterv1_limiter_proto_msgTypes,
 	}.Build()
 	File_limiterv1_limiter_proto = out.File

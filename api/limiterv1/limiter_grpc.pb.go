@@ -21,7 +21,16 @@ import (
 const _ = grpc.SupportPackageIsVersion9
 
 const (
-	Limiter_Allow_FullMethodName = "/ringfence.limiter.v1.Limiter/Allow"
+	Limiter_Allow_FullMethodName     = "/ringfence.limiter.v1.Limiter/Allow"
+	Limiter_AllowAll_FullMethodName  = "/ringfence.limiter.v1.Limiter/AllowAll"
+	Limiter_AllowEach_FullMethodName = "/ringfence.limiter.v1.Limiter/AllowEach"
+	Limiter_Peek_FullMethodName      = "/ringfence.limiter.v1.Limiter/Peek"
+	Limiter_Record_FullMethodName    = "/ringfence.limiter.v1.Limiter/Record"
+	Limiter_Refund_FullMethodName    = "/ringfence.limiter.v1.Limiter/Refund"
+	Limiter_Reset_FullMethodName     = "/ringfence.limiter.v1.Limiter/Reset"
+	Limiter_Release_FullMethodName   = "/ringfence.limiter.v1.Limiter/Release"
+	Limiter_Renew_FullMethodName     = "/ringfence.limiter.v1.Limiter/Renew"
+	Limiter_Stream_FullMethodName    = "/ringfence.limiter.v1.Limiter/Stream"
 )
 
 // LimiterClient is the client API for Limiter service.
@@ -35,11 +44,34 @@ const (
 //	INVALID_ARGUMENT  COST_TOO_HIGH    no wait could admit the cost
 //	NOT_FOUND         UNKNOWN_RULE     no such rule, and the request gave no limits
 //	UNAVAILABLE       CLOSED           the node is shutting down; ask another
+//	UNAVAILABLE       UNAVAILABLE      quota may or may not have been freed
 //
 // Where a token is needed, send the metadata "authorization: Bearer TOKEN".
 type LimiterClient interface {
 	// Charges the request if every limit has room, and nothing otherwise.
+	// Under a limit on calls in flight it acquires a slot: see Release.
 	Allow(ctx context.Context, in *Request, opts ...grpc.CallOption) (*Decision, error)
+	// Charges all the requests or none, whichever nodes own their keys.
+	AllowAll(ctx context.Context, in *Requests, opts ...grpc.CallOption) (*Decisions, error)
+	// Allow for a batch of independent requests.
+	AllowEach(ctx context.Context, in *Requests, opts ...grpc.CallOption) (*Outcomes, error)
+	// Answers whether Allow would pass, and charges nothing.
+	Peek(ctx context.Context, in *Request, opts ...grpc.CallOption) (*Decision, error)
+	// Charges a cost that was known only afterwards, even past the limit. Like
+	// Refund, Reset and Release, it answers as a Peek at cost 1 would next.
+	Record(ctx context.Context, in *Request, opts ...grpc.CallOption) (*Decision, error)
+	// Takes the cost off the key's newest admissions.
+	Refund(ctx context.Context, in *Request, opts ...grpc.CallOption) (*Decision, error)
+	// Makes the key's limits whole. Needs the admin token, if there is one.
+	Reset(ctx context.Context, in *Request, opts ...grpc.CallOption) (*Decision, error)
+	// Frees the slot of the request's lease. Doing so twice is harmless.
+	Release(ctx context.Context, in *Request, opts ...grpc.CallOption) (*Decision, error)
+	// Trades the request's lease for a fresh one.
+	Renew(ctx context.Context, in *Request, opts ...grpc.CallOption) (*Decision, error)
+	// Carries any of the calls above, many to a message, which is several times
+	// faster. Answers come in any order. The server sends a message at least four
+	// times a second, empty if need be, so that a client can tell when it is gone.
+	Stream(ctx context.Context, opts ...grpc.CallOption) (grpc.BidiStreamingClient[Calls, Answers], error)
 }
 
 type limiterClient struct {
@@ -60,6 +92,99 @@ func (c *limiterClient) Allow(ctx context.Context, in *Request, opts ...grpc.Cal
 	return out, nil
 }
 
+func (c *limiterClient) AllowAll(ctx context.Context, in *Requests, opts ...grpc.CallOption) (*Decisions, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(Decisions)
+	err := c.cc.Invoke(ctx, Limiter_AllowAll_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
+func (c *limiterClient) AllowEach(ctx context.Context, in *Requests, opts ...grpc.CallOption) (*Outcomes, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(Outcomes)
+	err := c.cc.Invoke(ctx, Limiter_AllowEach_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
+func (c *limiterClient) Peek(ctx context.Context, in *Request, opts ...grpc.CallOption) (*Decision, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(Decision)
+	err := c.cc.Invoke(ctx, Limiter_Peek_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
+func (c *limiterClient) Record(ctx context.Context, in *Request, opts ...grpc.CallOption) (*Decision, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(Decision)
+	err := c.cc.Invoke(ctx, Limiter_Record_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
+func (c *limiterClient) Refund(ctx context.Context, in *Request, opts ...grpc.CallOption) (*Decision, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(Decision)
+	err := c.cc.Invoke(ctx, Limiter_Refund_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
+func (c *limiterClient) Reset(ctx context.Context, in *Request, opts ...grpc.CallOption) (*Decision, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(Decision)
+	err := c.cc.Invoke(ctx, Limiter_Reset_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
+func (c *limiterClient) Release(ctx context.Context, in *Request, opts ...grpc.CallOption) (*Decision, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(Decision)
+	err := c.cc.Invoke(ctx, Limiter_Release_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
+func (c *limiterClient) Renew(ctx context.Context, in *Request, opts ...grpc.CallOption) (*Decision, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(Decision)
+	err := c.cc.Invoke(ctx, Limiter_Renew_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
+func (c *limiterClient) Stream(ctx context.Context, opts ...grpc.CallOption) (grpc.BidiStreamingClient[Calls, Answers], error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	stream, err := c.cc.NewStream(ctx, &Limiter_ServiceDesc.Streams[0], Limiter_Stream_FullMethodName, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	x := &grpc.GenericClientStream[Calls, Answers]{ClientStream: stream}
+	return x, nil
+}
+
+// This type alias is provided for backwards compatibility with existing code that references the prior non-generic stream type by name.
+type Limiter_StreamClient = grpc.BidiStreamingClient[Calls, Answers]
+
 // LimiterServer is the server API for Limiter service.
 // All implementations must embed UnimplementedLimiterServer
 // for forward compatibility.
@@ -71,11 +196,34 @@ func (c *limiterClient) Allow(ctx context.Context, in *Request, opts ...grpc.Cal
 //	INVALID_ARGUMENT  COST_TOO_HIGH    no wait could admit the cost
 //	NOT_FOUND         UNKNOWN_RULE     no such rule, and the request gave no limits
 //	UNAVAILABLE       CLOSED           the node is shutting down; ask another
+//	UNAVAILABLE       UNAVAILABLE      quota may or may not have been freed
 //
 // Where a token is needed, send the metadata "authorization: Bearer TOKEN".
 type LimiterServer interface {
 	// Charges the request if every limit has room, and nothing otherwise.
+	// Under a limit on calls in flight it acquires a slot: see Release.
 	Allow(context.Context, *Request) (*Decision, error)
+	// Charges all the requests or none, whichever nodes own their keys.
+	AllowAll(context.Context, *Requests) (*Decisions, error)
+	// Allow for a batch of independent requests.
+	AllowEach(context.Context, *Requests) (*Outcomes, error)
+	// Answers whether Allow would pass, and charges nothing.
+	Peek(context.Context, *Request) (*Decision, error)
+	// Charges a cost that was known only afterwards, even past the limit. Like
+	// Refund, Reset and Release, it answers as a Peek at cost 1 would next.
+	Record(context.Context, *Request) (*Decision, error)
+	// Takes the cost off the key's newest admissions.
+	Refund(context.Context, *Request) (*Decision, error)
+	// Makes the key's limits whole. Needs the admin token, if there is one.
+	Reset(context.Context, *Request) (*Decision, error)
+	// Frees the slot of the request's lease. Doing so twice is harmless.
+	Release(context.Context, *Request) (*Decision, error)
+	// Trades the request's lease for a fresh one.
+	Renew(context.Context, *Request) (*Decision, error)
+	// Carries any of the calls above, many to a message, which is several times
+	// faster. Answers come in any order. The server sends a message at least four
+	// times a second, empty if need be, so that a client can tell when it is gone.
+	Stream(grpc.BidiStreamingServer[Calls, Answers]) error
 	mustEmbedUnimplementedLimiterServer()
 }
 
@@ -88,6 +236,33 @@ type UnimplementedLimiterServer struct{}
 
 func (UnimplementedLimiterServer) Allow(context.Context, *Request) (*Decision, error) {
 	return nil, status.Error(codes.Unimplemented, "method Allow not implemented")
+}
+func (UnimplementedLimiterServer) AllowAll(context.Context, *Requests) (*Decisions, error) {
+	return nil, status.Error(codes.Unimplemented, "method AllowAll not implemented")
+}
+func (UnimplementedLimiterServer) AllowEach(context.Context, *Requests) (*Outcomes, error) {
+	return nil, status.Error(codes.Unimplemented, "method AllowEach not implemented")
+}
+func (UnimplementedLimiterServer) Peek(context.Context, *Request) (*Decision, error) {
+	return nil, status.Error(codes.Unimplemented, "method Peek not implemented")
+}
+func (UnimplementedLimiterServer) Record(context.Context, *Request) (*Decision, error) {
+	return nil, status.Error(codes.Unimplemented, "method Record not implemented")
+}
+func (UnimplementedLimiterServer) Refund(context.Context, *Request) (*Decision, error) {
+	return nil, status.Error(codes.Unimplemented, "method Refund not implemented")
+}
+func (UnimplementedLimiterServer) Reset(context.Context, *Request) (*Decision, error) {
+	return nil, status.Error(codes.Unimplemented, "method Reset not implemented")
+}
+func (UnimplementedLimiterServer) Release(context.Context, *Request) (*Decision, error) {
+	return nil, status.Error(codes.Unimplemented, "method Release not implemented")
+}
+func (UnimplementedLimiterServer) Renew(context.Context, *Request) (*Decision, error) {
+	return nil, status.Error(codes.Unimplemented, "method Renew not implemented")
+}
+func (UnimplementedLimiterServer) Stream(grpc.BidiStreamingServer[Calls, Answers]) error {
+	return status.Error(codes.Unimplemented, "method Stream not implemented")
 }
 func (UnimplementedLimiterServer) mustEmbedUnimplementedLimiterServer() {}
 func (UnimplementedLimiterServer) testEmbeddedByValue()                 {}
@@ -128,6 +303,157 @@ func _Limiter_Allow_Handler(srv interface{}, ctx context.Context, dec func(inter
 	return interceptor(ctx, in, info, handler)
 }
 
+func _Limiter_AllowAll_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(Requests)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(LimiterServer).AllowAll(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: Limiter_AllowAll_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(LimiterServer).AllowAll(ctx, req.(*Requests))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
+func _Limiter_AllowEach_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(Requests)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(LimiterServer).AllowEach(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: Limiter_AllowEach_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(LimiterServer).AllowEach(ctx, req.(*Requests))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
+func _Limiter_Peek_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(Request)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(LimiterServer).Peek(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: Limiter_Peek_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(LimiterServer).Peek(ctx, req.(*Request))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
+func _Limiter_Record_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(Request)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(LimiterServer).Record(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: Limiter_Record_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(LimiterServer).Record(ctx, req.(*Request))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
+func _Limiter_Refund_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(Request)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(LimiterServer).Refund(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: Limiter_Refund_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(LimiterServer).Refund(ctx, req.(*Request))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
+func _Limiter_Reset_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(Request)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(LimiterServer).Reset(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: Limiter_Reset_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(LimiterServer).Reset(ctx, req.(*Request))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
+func _Limiter_Release_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(Request)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(LimiterServer).Release(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: Limiter_Release_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(LimiterServer).Release(ctx, req.(*Request))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
+func _Limiter_Renew_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(Request)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(LimiterServer).Renew(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: Limiter_Renew_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(LimiterServer).Renew(ctx, req.(*Request))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
+func _Limiter_Stream_Handler(srv interface{}, stream grpc.ServerStream) error {
+	return srv.(LimiterServer).Stream(&grpc.GenericServerStream[Calls, Answers]{ServerStream: stream})
+}
+
+// This type alias is provided for backwards compatibility with existing code that references the prior non-generic stream type by name.
+type Limiter_StreamServer = grpc.BidiStreamingServer[Calls, Answers]
+
 // Limiter_ServiceDesc is the grpc.ServiceDesc for Limiter service.
 // It's only intended for direct use with grpc.RegisterService,
 // and not to be introspected or modified (even as a copy)
@@ -139,7 +465,46 @@ var Limiter_ServiceDesc = grpc.ServiceDesc{
 			MethodName: "Allow",
 			Handler:    _Limiter_Allow_Handler,
 		},
+		{
+			MethodName: "AllowAll",
+			Handler:    _Limiter_AllowAll_Handler,
+		},
+		{
+			MethodName: "AllowEach",
+			Handler:    _Limiter_AllowEach_Handler,
+		},
+		{
+			MethodName: "Peek",
+			Handler:    _Limiter_Peek_Handler,
+		},
+		{
+			MethodName: "Record",
+			Handler:    _Limiter_Record_Handler,
+		},
+		{
+			MethodName: "Refund",
+			Handler:    _Limiter_Refund_Handler,
+		},
+		{
+			MethodName: "Reset",
+			Handler:    _Limiter_Reset_Handler,
+		},
+		{
+			MethodName: "Release",
+			Handler:    _Limiter_Release_Handler,
+		},
+		{
+			MethodName: "Renew",
+			Handler:    _Limiter_Renew_Handler,
+		},
 	},
-	Streams:  []grpc.StreamDesc{},
+	Streams: []grpc.StreamDesc{
+		{
+			StreamName:    "Stream",
+			Handler:       _Limiter_Stream_Handler,
+			ServerStreams: true,
+			ClientStreams: true,
+		},
+	},
 	Metadata: "limiterv1/limiter.proto",
 }

@@ -6,6 +6,7 @@ import (
 	"os"
 	"os/signal"
 	"syscall"
+	_ "time/tzdata" // calendar quotas must work in an empty container
 
 	"github.com/ringfence-go/ringfence/internal/cli"
 )

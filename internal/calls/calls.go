@@ -4,6 +4,7 @@ package calls
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"sync"
 	"time"
@@ -136,3 +137,31 @@ func Together(n int, job func(i int)) {
 // Patience is how much of the time left before a caller's deadline may go on
 // waiting for an exact answer, so that the policy's still arrives in time.
 func Patience(left time.Duration) time.Duration { return left - min(left/4, 50*time.Millisecond) }
+
+// KeepSlots is ringfence.KeepSlot for each request of an all-or-none check.
+func KeepSlots(ctx context.Context, l ringfence.Limiter, reqs []ringfence.Request, ds ringfence.Decisions) (release func()) {
+	var releases []func()
+	for i, d := range ds {
+		if d.Lease != "" {
+			releases = append(releases, ringfence.KeepSlot(ctx, l, reqs[i], d))
+		}
+	}
+	return func() { Together(len(releases), func(i int) { releases[i]() }) }
+}
+
+// RetryHint is the wait to suggest to a denied client. A slot is nearly always
+// released long before its lease runs out.
+func RetryHint(d ringfence.Decision) time.Duration {
+	if d.InFlight {
+		return min(d.RetryAfter, time.Second)
+	}
+	return d.RetryAfter
+}
+
+// RoundUp counts whole units, so that a client which waits that long is not early.
+func RoundUp(d, unit time.Duration) int64 { return int64((d + unit - 1) / unit) }
+
+// Unreachable reports whether an error is the limiter's fault, not the request's.
+func Unreachable(err error) bool {
+	return !errors.Is(err, ringfence.ErrInvalidRequest) && !errors.Is(err, ringfence.ErrUnknownRule)
+}

@@ -1,6 +1,7 @@
 package calls
 
 import (
+	"crypto/sha256"
 	"fmt"
 
 	"github.com/ringfence-go/ringfence"
@@ -37,4 +38,16 @@ func Check(req *ringfence.Request) error {
 		return Invalid(err.Error())
 	}
 	return nil
+}
+
+// FitKey makes any text of a caller's a valid key. Callers that lack one share a
+// count, and a long one keeps its start, for overrides, and a digest of the whole.
+func FitKey(text string) string {
+	switch {
+	case text == "":
+		return "(none)"
+	case len(text) <= ringfence.MaxKeyBytes:
+		return text
+	}
+	return fmt.Sprintf("%s%x", text[:ringfence.MaxKeyBytes/2], sha256.Sum256([]byte(text)))
 }

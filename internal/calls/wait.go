@@ -17,6 +17,29 @@ const (
 	askIfDegradedEvery = time.Second
 )
 
+type maxWaitKey struct{}
+
+// AllowWithin is AllowAll that first queues for up to the given time, and is then
+// a denial. A deadline would not do: a short one would also cut short the wait for
+// an exact answer.
+func AllowWithin(ctx context.Context, l ringfence.Limiter, most time.Duration, reqs ...ringfence.Request) (ds ringfence.Decisions, err error) {
+	waiting := context.WithValue(ctx, maxWaitKey{}, most)
+	switch ds = make(ringfence.Decisions, 1); {
+	case len(reqs) == 1 && most <= 0:
+		ds[0], err = l.Allow(ctx, reqs[0])
+	case len(reqs) == 1:
+		ds[0], err = l.Wait(waiting, reqs[0])
+	case most <= 0:
+		ds, err = l.AllowAll(ctx, reqs...)
+	default:
+		ds, err = l.WaitAll(waiting, reqs...)
+	}
+	if errors.Is(err, ringfence.ErrWaitTooLong) || errors.Is(err, ringfence.ErrQueueFull) {
+		return ds, nil
+	}
+	return ds, err
+}
+
 func (l *limiter) Wait(ctx context.Context, req ringfence.Request) (ringfence.Decision, error) {
 	ds, err := l.wait(ctx, []ringfence.Request{req}, func(ctx context.Context) (ringfence.Decisions, error) {
 		d, err := l.backend.Do(ctx, window.Take, req)
@@ -43,6 +66,11 @@ func (l *limiter) wait(ctx context.Context, reqs []ringfence.Request, ask func(c
 	if deadline, ok := ctx.Deadline(); ok {
 		var cancel context.CancelFunc
 		asking, cancel = context.WithDeadline(asking, deadline)
+		defer cancel()
+	}
+	if most, ok := ctx.Value(maxWaitKey{}).(time.Duration); ok {
+		var cancel context.CancelFunc
+		ctx, cancel = context.WithTimeout(ctx, most)
 		defer cancel()
 	}
 	w := &waiter{turn: make(chan struct{}, 1)}

@@ -2,30 +2,39 @@ package cli
 
 import (
 	"fmt"
+	"strings"
 
-	"github.com/ringfence-go/ringfence/rules"
+	"github.com/ringfence-go/ringfence/internal/config"
 )
 
 type checkCommand struct {
-	File string `arg:"" help:"The rules file."`
+	Files             []string `arg:"" name:"file" help:"Rules files, ours or Envoy's, or folders of them, to be loaded together."`
+	EnvoyMergeDomains bool     `help:"Let several of Envoy's files add to one domain."`
 }
 
 func (*checkCommand) Help() string {
-	return "Exits 0 if the file is valid. Otherwise prints the line and the cause, and exits 1."
+	return "Exits 0 if the files are valid. Otherwise prints the line and the cause, and exits 1."
 }
 
 func (c *checkCommand) Run(streams Streams) error {
-	loaded, err := rules.Load(c.File)
+	loaded, err := config.Load(c.Files, config.Options{MergeDomains: c.EnvoyMergeDomains})
 	if err != nil {
 		return err
 	}
-	fmt.Fprintf(streams.Out, "%s is valid\n", c.File)
-	for _, r := range loaded {
-		fmt.Fprintf(streams.Out, "  %s: %v", r.Name, r.Limits)
-		if len(r.Overrides) > 0 {
-			fmt.Fprintf(streams.Out, ", overrides: %d", len(r.Overrides))
+	for _, warning := range loaded.Warnings {
+		fmt.Fprintln(streams.Err, "warning:", warning)
+	}
+	fmt.Fprintf(streams.Out, "%s: valid\n", strings.Join(c.Files, ", "))
+	for _, r := range loaded.Rules {
+		line := "  " + r.Name
+		separator := ": "
+		for _, l := range r.Limits {
+			line, separator = line+separator+l.String(), ", "
 		}
-		fmt.Fprintln(streams.Out)
+		if len(r.Overrides) > 0 {
+			line += fmt.Sprintf(" (overrides: %d)", len(r.Overrides))
+		}
+		fmt.Fprintln(streams.Out, line)
 	}
 	return nil
 }

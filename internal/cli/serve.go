@@ -11,20 +11,21 @@ import (
 	"github.com/dustin/go-humanize"
 
 	"github.com/ringfence-go/ringfence"
+	"github.com/ringfence-go/ringfence/internal/config"
 	"github.com/ringfence-go/ringfence/internal/server"
 	"github.com/ringfence-go/ringfence/node"
-	"github.com/ringfence-go/ringfence/rules"
 )
 
 // drainTimeout is how long calls in flight get at shutdown, before the handover.
 const drainTimeout = 4 * time.Second
 
 type serveCommand struct {
-	Rules string `placeholder:"FILE" help:"The rules file. Without one, requests must bring their own limits."`
-	Redis string `placeholder:"URL" help:"Decide in Redis instead, and form no cluster: redis://, rediss://, unix://, redis+sentinel:// or redis+cluster://."`
+	Rules []string `placeholder:"FILE" help:"A rules file, ours or Envoy's, or a folder of them. Reloaded when it changes, and on SIGHUP. Without one, requests must bring their own limits."`
+	Redis string   `placeholder:"URL" help:"Decide in Redis instead, and form no cluster: redis://, rediss://, unix://, redis+sentinel:// or redis+cluster://."`
 
-	Cluster clusterFlags `embed:"" group:"Cluster"`
-	API     apiFlags     `embed:"" group:"APIs"`
+	Cluster  clusterFlags `embed:"" group:"Cluster"`
+	API      apiFlags     `embed:"" group:"APIs"`
+	Gateways gatewayFlags `embed:"" group:"Gateways"`
 
 	Timeout   time.Duration `default:"3s" help:"How long a call waits for an exact answer before its rule's on_degraded policy gives one."`
 	MaxMemory byteSize      `default:"2GiB" help:"The cap on memory for counts. New keys are refused from two thirds of it."`
@@ -77,12 +78,12 @@ type backend interface {
 
 func (c *serveCommand) Run(ctx context.Context, streams Streams) (err error) {
 	logger := c.logger(streams)
-	var loaded []ringfence.Rule
-	if c.Rules != "" {
-		if loaded, err = rules.Load(c.Rules); err != nil {
-			return err
-		}
+	rules := &reloader{paths: c.Rules, options: c.Gateways.configOptions(), logger: logger}
+	loaded, err := config.Load(rules.paths, rules.options)
+	if err != nil {
+		return err
 	}
+	rules.adopt(loaded)
 	api, err := c.API.listen(c.Cluster.Bind, logger)
 	if err != nil {
 		return err
@@ -91,12 +92,14 @@ func (c *serveCommand) Run(ctx context.Context, streams Streams) (err error) {
 	if c.Redis != "" {
 		start = c.startRedis
 	}
-	b, err := start(ctx, loaded, logger)
+	b, err := start(ctx, loaded.Rules, logger)
 	if err != nil {
 		return errors.Join(err, api.HTTP.Close(), api.GRPC.Close())
 	}
-	api.Limiter, api.Cluster = b, b
-	logger.Info("serving", "http", api.HTTP.Addr(), "grpc", api.GRPC.Addr(), "name", b.Status().Name, "rules", len(loaded))
+	api.Limiter, api.Cluster, api.Rules = b, b, rules.current.Load
+	c.Gateways.configure(&api)
+	defer rules.follow(ctx, b)()
+	logger.Info("serving", "http", api.HTTP.Addr(), "grpc", api.GRPC.Addr(), "name", b.Status().Name, "rules", len(loaded.Rules))
 	warnIfLocked(api)
 	return errors.Join(serveUntilDone(ctx, api), b.Close())
 }

@@ -230,6 +230,9 @@ func shadow(t *trial) {
 		assert.Zero(t, d.RetryAfter)
 	}
 	assert.True(t, t.spend(11).WouldDeny, "a cost above the limit is no error")
+	t.limit("10/min")
+	assert.True(t, t.allow(ringfence.Request{Rule: "r", Key: "k", Shadow: true}).WouldDeny)
+	assert.False(t, t.spend(1).Allowed)
 }
 
 func badInput(t *trial) {

@@ -110,11 +110,7 @@ func Run(ctx context.Context, log *accesslog.Log, options Options) (Report, erro
 // one node had taken all the traffic.
 func (o *Options) prepareRule() error {
 	o.Rule.Shadow, o.Rule.Scope = false, ringfence.Global
-	limits := slices.Clone(o.Rule.Limits)
-	for _, override := range o.Rule.Overrides {
-		limits = append(limits, override.Limits...)
-	}
-	if slices.ContainsFunc(limits, func(l ringfence.Limit) bool { return l.InFlight }) {
+	if o.Rule.HasSlots() {
 		return errors.New("a limit on calls in flight cannot be replayed: an access log does not say how long each call took")
 	}
 	return o.Rule.Validate()

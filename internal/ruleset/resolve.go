@@ -25,6 +25,10 @@ func (s *Set) Resolve(req *ringfence.Request, wall func() time.Time, q *window.Q
 	if err := calls.Check(req); err != nil {
 		return nil, err
 	}
+	if req.Shadow && !rule.Shadow {
+		watching := *rule
+		watching.Shadow, rule = true, &watching
+	}
 	ls := rule.limits
 	if len(req.Limits) > 0 {
 		ls = convert(req.Limits)

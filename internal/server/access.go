@@ -7,6 +7,8 @@ import (
 	"net"
 	"net/netip"
 	"strings"
+
+	"github.com/ringfence-go/ringfence/window"
 )
 
 // A level is what a call needs, and what a token gives.
@@ -15,9 +17,19 @@ type level uint8
 const (
 	anyone   level = iota // health
 	deciding              // charges quota, or looks at it
-	trusted               // frees what the caller itself took, or looks at the cluster
-	admin                 // frees anyone's quota, shows keys, or changes the cluster
+	trusted               // refunds and releases, or looks at the cluster
+	admin                 // resets, shows keys, or changes the cluster
 )
+
+func levelOf(op window.Op) level {
+	switch {
+	case op == window.Reset:
+		return admin
+	case op.Frees() || op == window.Renew:
+		return trusted
+	}
+	return deciding
+}
 
 // Access says who may call what. Without any token, a loopback listener is open
 // to everything and any other to nothing.

@@ -3,20 +3,22 @@ package server
 import (
 	"context"
 	"errors"
+	"fmt"
 	"strings"
 	"time"
 
+	ratelimitv3 "github.com/envoyproxy/go-control-plane/envoy/service/ratelimit/v3"
 	"google.golang.org/grpc"
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/credentials"
 	"google.golang.org/grpc/health"
 	"google.golang.org/grpc/health/grpc_health_v1"
 	"google.golang.org/grpc/keepalive"
+	"google.golang.org/grpc/metadata"
 	"google.golang.org/grpc/reflection"
 	"google.golang.org/grpc/status"
 	"google.golang.org/grpc/tap"
 
-	"github.com/ringfence-go/ringfence"
 	"github.com/ringfence-go/ringfence/api/limiterv1"
 	"github.com/ringfence-go/ringfence/internal/apiconv"
 )
@@ -25,7 +27,7 @@ const healthEvery = 50 * time.Millisecond
 
 func (s *Server) newGRPC() *grpc.Server {
 	options := []grpc.ServerOption{
-		grpc.InTapHandle(newGate(s.cfg.Access, s.cfg.GRPC.Addr()).tap),
+		grpc.InTapHandle(s.grpcGate.tap),
 		grpc.MaxRecvMsgSize(maxBodyBytes), grpc.MaxHeaderListSize(maxHeaderBytes), grpc.MaxConcurrentStreams(maxStreams),
 		grpc.ConnectionTimeout(headerTimeout), grpc.WaitForHandlers(true),
 		grpc.KeepaliveParams(keepalive.ServerParameters{MaxConnectionIdle: idleTimeout, Time: 30 * time.Second, Timeout: readTimeout}),
@@ -35,7 +37,8 @@ func (s *Server) newGRPC() *grpc.Server {
 		options = append(options, grpc.Creds(credentials.NewTLS(s.cfg.TLS)))
 	}
 	server := grpc.NewServer(options...)
-	limiterv1.RegisterLimiterServer(server, limiterService{limiter: s.cfg.Limiter})
+	limiterv1.RegisterLimiterServer(server, limiterService{Server: s})
+	ratelimitv3.RegisterRateLimitServiceServer(server, envoyService{s})
 	checks := health.NewServer()
 	s.reportHealth(checks)
 	s.running.Go(func() {
@@ -67,10 +70,18 @@ func (s *Server) reportHealth(checks *health.Server) {
 
 // methodLevel takes a method that it does not know for an administrator's.
 func methodLevel(method string) level {
+	switch method {
+	case limiterv1.Limiter_Allow_FullMethodName, limiterv1.Limiter_AllowAll_FullMethodName, limiterv1.Limiter_AllowEach_FullMethodName,
+		limiterv1.Limiter_Peek_FullMethodName, limiterv1.Limiter_Record_FullMethodName, limiterv1.Limiter_Stream_FullMethodName,
+		ratelimitv3.RateLimitService_ShouldRateLimit_FullMethodName:
+		return deciding
+	case limiterv1.Limiter_Refund_FullMethodName, limiterv1.Limiter_Release_FullMethodName, limiterv1.Limiter_Renew_FullMethodName:
+		return trusted
+	}
 	switch {
 	case strings.HasPrefix(method, "/grpc.health."):
 		return anyone
-	case strings.HasPrefix(method, "/grpc.reflection."), method == limiterv1.Limiter_Allow_FullMethodName:
+	case strings.HasPrefix(method, "/grpc.reflection."):
 		return deciding
 	}
 	return admin
@@ -84,7 +95,7 @@ func (g gate) tap(ctx context.Context, info *tap.Info) (context.Context, error) 
 		return nil, status.Error(codes.PermissionDenied, err.Error())
 	case err != nil:
 		return nil, status.Error(codes.Unauthenticated, err.Error())
-	case info.FullMethodName == grpc_health_v1.Health_Watch_FullMethodName:
+	case info.FullMethodName == grpc_health_v1.Health_Watch_FullMethodName, info.FullMethodName == limiterv1.Limiter_Stream_FullMethodName:
 		return ctx, nil
 	}
 	bounded, cancel := context.WithTimeout(ctx, callTimeout)
@@ -92,15 +103,10 @@ func (g gate) tap(ctx context.Context, info *tap.Info) (context.Context, error) 
 	return bounded, nil
 }
 
-type limiterService struct {
-	limiterv1.UnimplementedLimiterServer
-	limiter ringfence.Limiter
-}
-
-func (s limiterService) Allow(ctx context.Context, in *limiterv1.Request) (*limiterv1.Decision, error) {
-	d, err := s.limiter.Allow(ctx, apiconv.Request(in))
-	if err != nil {
-		return nil, apiconv.Status(err)
+// refusal is for a call whose needs show only in its body.
+func (s *Server) refusal(ctx context.Context, needs level) error {
+	if err := s.grpcGate.admit(needs, strings.Join(metadata.ValueFromIncomingContext(ctx, "authorization"), "")); err != nil {
+		return fmt.Errorf("%w: %w", apiconv.ErrAccess, err)
 	}
-	return apiconv.DecisionProto(d), nil
+	return nil
 }

@@ -6,11 +6,9 @@ import (
 	"fmt"
 	"log/slog"
 	"net/http"
-	"strconv"
-	"time"
 
-	"github.com/ringfence-go/ringfence"
 	"github.com/ringfence-go/ringfence/internal/calls"
+	"github.com/ringfence-go/ringfence/window"
 )
 
 // A handler writes its answer, or returns the error that is to be the answer.
@@ -24,22 +22,35 @@ type route struct {
 
 func (s *Server) routes() map[string]route {
 	return map[string]route{
-		"/v1/allow":   {http.MethodPost, deciding, s.allow},
-		"/v1/cluster": {http.MethodGet, trusted, s.cluster},
-		"/v1/forget":  {http.MethodPost, admin, s.forget},
-		"/healthz":    {http.MethodGet, anyone, s.healthz},
-		"/readyz":     {http.MethodGet, anyone, s.readyz},
+		"/v1/allow":        {http.MethodPost, deciding, s.allow},
+		"/v1/allow-all":    {http.MethodPost, deciding, s.allowAll},
+		"/v1/allow-each":   {http.MethodPost, deciding, s.allowEach},
+		"/v1/peek":         s.operation(window.Peek),
+		"/v1/record":       s.operation(window.Record),
+		"/v1/refund":       s.operation(window.Refund),
+		"/v1/reset":        s.operation(window.Reset),
+		"/v1/release":      s.operation(window.Release),
+		"/v1/renew":        s.operation(window.Renew),
+		"/v1/forward-auth": {gatewayMethods, deciding, s.forwardAuth(http.StatusTooManyRequests)},
+		"/v1/auth-request": {gatewayMethods, deciding, s.forwardAuth(http.StatusForbidden)},
+		"/json":            {http.MethodPost, deciding, s.envoyJSON},
+		"/v1/cluster":      {http.MethodGet, trusted, s.cluster},
+		"/v1/forget":       {http.MethodPost, admin, s.forget},
+		"/healthz":         {http.MethodGet, anyone, s.healthz},
+		"/readyz":          {http.MethodGet, anyone, s.readyz},
 	}
 }
 
 func (s *Server) newHTTP() *http.Server {
-	routes, g, origins := s.routes(), newGate(s.cfg.Access, s.cfg.HTTP.Addr()), http.NewCrossOriginProtection()
+	routes, g, origins := s.routes(), s.httpGate, http.NewCrossOriginProtection()
 	serve := func(w http.ResponseWriter, r *http.Request) error {
 		rt, found := routes[r.URL.Path]
 		authorization := r.Header.Get("Authorization")
 		switch {
 		case !found:
 			return httpError{http.StatusNotFound, errors.New("there is no such path")}
+		case rt.method == gatewayMethods:
+			return s.serveGateway(rt, w, r)
 		case r.Method != rt.method && (r.Method != http.MethodHead || rt.method != http.MethodGet):
 			w.Header().Set("Allow", rt.method)
 			return httpError{http.StatusMethodNotAllowed, fmt.Errorf("%s takes %s", r.URL.Path, rt.method)}
@@ -65,27 +76,6 @@ func (s *Server) newHTTP() *http.Server {
 		WriteTimeout: callTimeout, IdleTimeout: idleTimeout,
 		ErrorLog: slog.NewLogLogger(s.cfg.Logger.Handler(), slog.LevelDebug),
 	}
-}
-
-func (s *Server) allow(w http.ResponseWriter, r *http.Request) error {
-	var body requestJSON
-	if err := readJSON(w, r, &body); err != nil {
-		return err
-	}
-	d, err := s.cfg.Limiter.Allow(r.Context(), body.request())
-	if err != nil {
-		return err
-	}
-	return writeJSON(w, verdictStatus(w, d), asJSON(d))
-}
-
-// verdictStatus also sets Retry-After.
-func verdictStatus(w http.ResponseWriter, d ringfence.Decision) int {
-	if d.Allowed {
-		return http.StatusOK
-	}
-	w.Header().Set("Retry-After", strconv.FormatInt(roundUp(d.RetryAfter, time.Second), 10))
-	return http.StatusTooManyRequests
 }
 
 func (s *Server) cluster(w http.ResponseWriter, _ *http.Request) error {

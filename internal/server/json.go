@@ -2,6 +2,7 @@ package server
 
 import (
 	"bytes"
+	"cmp"
 	"encoding/json"
 	"errors"
 	"fmt"
@@ -25,10 +26,12 @@ type requestJSON struct {
 	Key    string      `json:"key"`
 	Cost   int64       `json:"cost"`
 	Limits []limitJSON `json:"limits"`
+	Lease  string      `json:"lease"`
+	Shadow bool        `json:"shadow"`
 }
 
 func (r requestJSON) request() ringfence.Request {
-	req := ringfence.Request{Rule: r.Rule, Key: r.Key, Cost: r.Cost}
+	req := ringfence.Request{Rule: r.Rule, Key: r.Key, Cost: r.Cost, Lease: r.Lease, Shadow: r.Shadow}
 	for _, l := range r.Limits {
 		req.Limits = append(req.Limits, ringfence.Limit(l))
 	}
@@ -45,53 +48,74 @@ func (l *limitJSON) UnmarshalJSON(data []byte) (err error) {
 		return err
 	}
 	var fields struct {
-		Count   int64  `json:"count"`
-		Window  string `json:"window"`
-		Buckets int    `json:"buckets"`
+		Count    int64  `json:"count"`
+		Window   string `json:"window"`
+		Buckets  int    `json:"buckets"`
+		Per      string `json:"per"`
+		Zone     string `json:"zone"`
+		InFlight int64  `json:"in_flight"`
+		Lease    string `json:"lease"`
 	}
 	if err := decodeStrictly(data, &fields); err != nil {
 		return fmt.Errorf("limits: %w", err)
 	}
-	l.Count, l.Buckets = fields.Count, fields.Buckets
-	l.Window, err = ringfence.ParseWindow(fields.Window)
-	return err
+	if l.InFlight = fields.InFlight != 0; l.InFlight && (fields.Count != 0 || fields.Window != "") || !l.InFlight && fields.Lease != "" {
+		return errors.New(`a limit on calls in flight is written {"in_flight": 20, "lease": "30s"}`)
+	}
+	l.Count, l.Buckets = fields.Count+fields.InFlight, fields.Buckets
+	if span := fields.Window + fields.Lease; span != "" {
+		l.Window, err = ringfence.ParseWindow(span)
+	}
+	return cmp.Or(err, apiconv.SetCalendar((*ringfence.Limit)(l), fields.Per, fields.Zone))
 }
 
 type decisionJSON struct {
-	Allowed      bool  `json:"allowed"`
-	Limit        int64 `json:"limit"`
-	WindowMS     int64 `json:"window_ms"`
-	Remaining    int64 `json:"remaining"`
-	RetryAfterMS int64 `json:"retry_after_ms"`
-	ResetAfterMS int64 `json:"reset_after_ms"`
-	Degraded     bool  `json:"degraded"`
-	WouldDeny    bool  `json:"would_deny,omitempty"`
+	Allowed      bool   `json:"allowed"`
+	Limit        int64  `json:"limit"`
+	WindowMS     int64  `json:"window_ms"`
+	Remaining    int64  `json:"remaining"`
+	RetryAfterMS int64  `json:"retry_after_ms"`
+	ResetAfterMS int64  `json:"reset_after_ms"`
+	Degraded     bool   `json:"degraded"`
+	WouldDeny    bool   `json:"would_deny,omitempty"`
+	Shadow       bool   `json:"shadow,omitempty"`
+	InFlight     bool   `json:"in_flight,omitempty"`
+	Lease        string `json:"lease,omitempty"`
+	LeaseMS      int64  `json:"lease_ms,omitempty"`
+	*errorJSON
 }
 
 func asJSON(d ringfence.Decision) decisionJSON {
 	return decisionJSON{
 		Allowed: d.Allowed, Limit: d.Limit, WindowMS: d.Window.Milliseconds(), Remaining: d.Remaining,
-		RetryAfterMS: roundUp(d.RetryAfter, time.Millisecond), ResetAfterMS: roundUp(d.ResetAfter, time.Millisecond),
-		Degraded: d.Degraded, WouldDeny: d.WouldDeny,
+		RetryAfterMS: calls.RoundUp(d.RetryAfter, time.Millisecond), ResetAfterMS: calls.RoundUp(d.ResetAfter, time.Millisecond),
+		Degraded: d.Degraded, WouldDeny: d.WouldDeny, Shadow: d.Shadow,
+		InFlight: d.InFlight, Lease: d.Lease, LeaseMS: d.LeaseFor.Milliseconds(),
 	}
 }
 
-func roundUp(d, unit time.Duration) int64 { return int64((d + unit - 1) / unit) }
-
-func readJSON[T any](w http.ResponseWriter, r *http.Request, into *T) error {
+func readBody(w http.ResponseWriter, r *http.Request) ([]byte, error) {
 	data, err := io.ReadAll(http.MaxBytesReader(w, r.Body, maxBodyBytes))
 	var tooLarge *http.MaxBytesError
 	switch {
 	case errors.As(err, &tooLarge):
-		return httpError{http.StatusRequestEntityTooLarge, fmt.Errorf("the body is larger than %d KiB", maxBodyBytes>>10)}
+		return nil, httpError{http.StatusRequestEntityTooLarge, fmt.Errorf("the body is larger than %d KiB", maxBodyBytes>>10)}
 	case errors.Is(err, os.ErrDeadlineExceeded):
-		return httpError{http.StatusRequestTimeout, fmt.Errorf("the body took more than %s to arrive", readTimeout)}
+		return nil, httpError{http.StatusRequestTimeout, fmt.Errorf("the body took more than %s to arrive", readTimeout)}
 	case err != nil:
-		return calls.Invalid("reading the body: " + err.Error())
+		return nil, calls.Invalid("reading the body: " + err.Error())
 	case !utf8.Valid(data): // the decoder would turn different keys into the same one
-		return calls.Invalid("the body is not UTF-8")
+		return nil, calls.Invalid("the body is not UTF-8")
 	}
-	if err := decodeStrictly(bytes.TrimPrefix(data, []byte("\uFEFF")), into); err != nil {
+	return bytes.TrimPrefix(data, []byte("\uFEFF")), nil
+}
+
+func readJSON[T any](w http.ResponseWriter, r *http.Request, into *T) error {
+	data, err := readBody(w, r)
+	if err != nil {
+		return err
+	}
+	if err := decodeStrictly(data, into); err != nil {
 		return calls.Invalid(err.Error())
 	}
 	return nil
@@ -110,7 +134,7 @@ func decodeStrictly[T any](data []byte, into *T) error {
 	case errors.As(err, &syntax), errors.Is(err, io.ErrUnexpectedEOF):
 		return fmt.Errorf("malformed JSON: %w", err)
 	case errors.As(err, &mismatch) && mismatch.Field != "":
-		return fmt.Errorf("%s must be %s, not %.40s", mismatch.Field, describeType(mismatch.Type), mismatch.Value)
+		return fmt.Errorf("%s must be %s, not %.40s", mismatch.Field[strings.LastIndex(mismatch.Field, ".")+1:], describeType(mismatch.Type), mismatch.Value)
 	case errors.As(err, &mismatch):
 		return fmt.Errorf("expected a JSON object, not %.40s", mismatch.Value)
 	case err != nil:

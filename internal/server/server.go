@@ -12,9 +12,13 @@ import (
 	"time"
 
 	"golang.org/x/net/netutil"
+	"golang.org/x/time/rate"
 	"google.golang.org/grpc"
 
 	"github.com/ringfence-go/ringfence"
+	"github.com/ringfence-go/ringfence/internal/clientaddr"
+	"github.com/ringfence-go/ringfence/internal/config"
+	"github.com/ringfence-go/ringfence/internal/envoy"
 	"github.com/ringfence-go/ringfence/node"
 )
 
@@ -26,7 +30,8 @@ const (
 	maxStreams     = 1024   // per gRPC connection
 	headerTimeout  = 5 * time.Second
 	readTimeout    = 10 * time.Second
-	callTimeout    = 75 * time.Second
+	maxWait        = time.Minute
+	callTimeout    = maxWait + 15*time.Second
 	idleTimeout    = 2 * time.Minute
 )
 
@@ -43,6 +48,11 @@ type Config struct {
 	Cluster    Cluster
 	HTTP, GRPC net.Listener
 	Access     Access
+	// Rules gives the rules that are in force now.
+	Rules func() *config.Config
+	Envoy envoy.Options
+	// Proxies are the gateways whose X-Forwarded-For is believed.
+	Proxies clientaddr.Proxies
 	// TLS, if set, is for both listeners.
 	TLS    *tls.Config
 	Logger *slog.Logger
@@ -50,11 +60,13 @@ type Config struct {
 
 // A Server owns its listeners.
 type Server struct {
-	cfg     Config
-	http    *http.Server
-	grpc    *grpc.Server
-	failed  chan error
-	running sync.WaitGroup
+	cfg                Config
+	http               *http.Server
+	grpc               *grpc.Server
+	failed             chan error
+	httpGate, grpcGate gate
+	complaints         rate.Sometimes
+	running            sync.WaitGroup
 	// stopping ends the streams that would otherwise outlast a shutdown.
 	stopping context.Context
 	stop     context.CancelFunc
@@ -64,6 +76,8 @@ type Server struct {
 func Start(cfg Config) *Server {
 	s := &Server{cfg: cfg, failed: make(chan error, 2)}
 	s.stopping, s.stop = context.WithCancel(context.Background())
+	s.httpGate, s.grpcGate = newGate(cfg.Access, cfg.HTTP.Addr()), newGate(cfg.Access, cfg.GRPC.Addr())
+	s.complaints.Interval = time.Minute
 	s.http, s.grpc = s.newHTTP(), s.newGRPC()
 	s.running.Go(func() {
 		listener := netutil.LimitListener(cfg.HTTP, maxConnections)

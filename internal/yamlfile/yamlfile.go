@@ -193,3 +193,9 @@ func (v Value) Read(what string, fields Fields) error {
 	}
 	return nil
 }
+
+// IsFloat reports whether the value is a number with a fraction or an exponent.
+func (v Value) IsFloat() bool { return v.node.Tag == "!!float" }
+
+// Decode reads free-form data.
+func Decode[T any](v Value) (data T, err error) { return data, v.Wrap(v.node.Decode(&data)) }

@@ -1,0 +1,132 @@
+// Package client is a ringfence.Limiter that asks a limiterd cluster. It suits
+// short-lived processes, which should own no keys.
+package client
+
+import (
+	"cmp"
+	"context"
+	"crypto/tls"
+	"errors"
+	"fmt"
+	"net"
+	"strings"
+	"sync"
+	"time"
+	"unicode/utf8"
+
+	"github.com/ringfence-go/ringfence"
+	"github.com/ringfence-go/ringfence/api/limiterv1"
+	"github.com/ringfence-go/ringfence/internal/apiconv"
+	"github.com/ringfence-go/ringfence/internal/calls"
+	"github.com/ringfence-go/ringfence/window"
+)
+
+// ErrAccess means that the token is missing, wrong, or does not allow the call.
+var ErrAccess = apiconv.ErrAccess
+
+// Config says which cluster to ask.
+type Config struct {
+	// Addrs are the nodes' gRPC addresses, whose port defaults to 8081. A DNS name
+	// stands for all its addresses, and is looked up again whenever a node is lost.
+	Addrs []string
+	Token string
+	// TLS is needed if limiterd has --tls-cert.
+	TLS *tls.Config
+	// Timeout is how long a call may go without an answer from any node before it
+	// fails with ringfence.ErrUnavailable. Zero means 5s, which outlasts a takeover.
+	Timeout time.Duration
+}
+
+type limiter = ringfence.Limiter
+
+// A Client is a [ringfence.Limiter], and is safe for concurrent use. It batches
+// calls on a stream to one node. If that node dies or falls silent, it repeats them
+// on another, so they may be charged twice; a refund or reset fails instead.
+type Client struct {
+	limiter
+	cfg     Config
+	ops     map[window.Op]limiterv1.Call_Op
+	calls   pendingCalls
+	stop    context.CancelFunc
+	running sync.WaitGroup
+}
+
+// New returns at once, and connects behind.
+func New(cfg Config) (*Client, error) {
+	if len(cfg.Addrs) == 0 || cfg.Timeout < 0 {
+		return nil, errors.New("a client needs an address, and a timeout that is not negative")
+	}
+	c := &Client{cfg: cfg, ops: map[window.Op]limiterv1.Call_Op{}}
+	c.cfg.Timeout, c.cfg.Addrs = cmp.Or(cfg.Timeout, 5*time.Second), nil
+	for _, addr := range cfg.Addrs {
+		host, port, err := net.SplitHostPort(addr)
+		if err != nil {
+			host, port = strings.Trim(addr, "[]"), "8081"
+		}
+		if host == "" || strings.ContainsAny(addr, "/, ") {
+			return nil, fmt.Errorf("address %q is not a host or host:port", addr)
+		}
+		c.cfg.Addrs = append(c.cfg.Addrs, net.JoinHostPort(host, port))
+	}
+	for wire, op := range apiconv.Ops() {
+		c.ops[op] = wire
+	}
+	c.calls.init()
+	ctx, stop := context.WithCancel(context.Background())
+	c.limiter, c.stop = calls.New((*backend)(c), ctx.Done()), stop
+	c.running.Go(func() { c.stayConnected(ctx) })
+	c.running.Go(func() { c.calls.expire(ctx, c.cfg.Timeout) })
+	return c, nil
+}
+
+// Close fails the calls in flight, and later ones, with ringfence.ErrClosed.
+func (c *Client) Close() error {
+	c.stop()
+	c.running.Wait()
+	c.calls.close()
+	return nil
+}
+
+type backend Client
+
+func (b *backend) Do(ctx context.Context, op window.Op, req ringfence.Request) (ringfence.Decision, error) {
+	decisions, err := b.ask(ctx, b.ops[op], op.OnceOnly(), req)
+	if err != nil {
+		return ringfence.Decision{}, err
+	}
+	return apiconv.Decision(decisions[0]), nil
+}
+
+func (b *backend) All(ctx context.Context, reqs []ringfence.Request) (ds ringfence.Decisions, err error) {
+	decisions, err := b.ask(ctx, limiterv1.Call_OP_ALLOW_ALL, false, reqs...)
+	for _, d := range decisions {
+		ds = append(ds, apiconv.Decision(d))
+	}
+	return ds, err
+}
+
+func (b *backend) ask(ctx context.Context, op limiterv1.Call_Op, onceOnly bool, reqs ...ringfence.Request) ([]*limiterv1.Decision, error) {
+	c := &call{message: &limiterv1.Call{Op: op}, onceOnly: onceOnly, done: make(chan struct{})}
+	for i := range reqs {
+		// One request that could not be encoded would break the stream for all.
+		if err := cmp.Or(calls.CheckRuleName(reqs[i].Rule), calls.Check(&reqs[i]), ctx.Err()); err != nil {
+			return nil, err
+		} else if !utf8.ValidString(reqs[i].Lease) {
+			return nil, calls.Invalid("the lease is not one that a decision gave")
+		}
+		c.message.Requests = append(c.message.Requests, apiconv.RequestProto(&reqs[i]))
+	}
+	c.deadline, _ = ctx.Deadline()
+	if err := b.calls.add(c); err != nil {
+		return nil, err
+	}
+	select {
+	case <-c.done:
+	case <-ctx.Done():
+		b.calls.abandon(c, ctx.Err())
+	}
+	if c.err == nil && len(c.decisions) != len(reqs) {
+		return nil, fmt.Errorf("%d decisions came back for %d requests", len(c.decisions), len(reqs))
+	}
+	return c.decisions, c.err
+}

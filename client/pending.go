@@ -1,0 +1,171 @@
+package client
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"maps"
+	"slices"
+	"sync"
+	"time"
+
+	"github.com/ringfence-go/ringfence"
+	"github.com/ringfence-go/ringfence/api/limiterv1"
+	"github.com/ringfence-go/ringfence/internal/apiconv"
+	"github.com/ringfence-go/ringfence/internal/calls"
+)
+
+const (
+	maxPending = 100_000
+	// The server reads messages of up to 256 KiB.
+	batchBytes  = 64 << 10
+	expireEvery = 100 * time.Millisecond
+)
+
+type call struct {
+	message  *limiterv1.Call
+	onceOnly bool
+	deadline time.Time
+	tick     int // when it was added
+	sent     bool
+
+	done      chan struct{}
+	decisions []*limiterv1.Decision
+	err       error
+}
+
+// size is at least what the call takes on the wire.
+func (c *call) size() (n int) {
+	for _, r := range c.message.GetRequests() {
+		n += 64 + len(r.GetRule()) + len(r.GetKey()) + len(r.GetRawKey()) + len(r.GetLease()) + 96*len(r.GetLimits())
+	}
+	return n
+}
+
+// pendingCalls outlive any one stream.
+type pendingCalls struct {
+	mu      sync.Mutex
+	byID    map[uint64]*call // nil once closed
+	unsent  []uint64
+	lastID  uint64
+	ticks   int
+	lastErr error // why there is no stream
+	wake    chan struct{}
+}
+
+func (p *pendingCalls) init() { p.byID, p.wake = map[uint64]*call{}, make(chan struct{}, 1) }
+
+func (p *pendingCalls) add(c *call) error {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	switch {
+	case p.byID == nil:
+		return ringfence.ErrClosed
+	case len(p.byID) >= maxPending:
+		return fmt.Errorf("%w: %d calls are pending", ringfence.ErrUnavailable, maxPending)
+	}
+	p.lastID++
+	c.message.Id, c.tick = p.lastID, p.ticks
+	p.byID[p.lastID], p.unsent = c, append(p.unsent, p.lastID)
+	if len(p.unsent) == 1 {
+		select {
+		case p.wake <- struct{}{}:
+		default:
+		}
+	}
+	return nil
+}
+
+func (p *pendingCalls) endLocked(c *call, decisions []*limiterv1.Decision, err error) {
+	if p.byID[c.message.GetId()] == c {
+		delete(p.byID, c.message.GetId())
+		c.decisions, c.err = decisions, err
+		close(c.done)
+	}
+}
+
+func (p *pendingCalls) abandon(c *call, err error) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	p.endLocked(c, nil, err)
+}
+
+// nextBatch returns nothing if no call is waiting to be sent.
+func (p *pendingCalls) nextBatch() (batch []*limiterv1.Call) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	taken := 0
+	for size := 0; taken < len(p.unsent); taken++ {
+		c := p.byID[p.unsent[taken]]
+		if c == nil {
+			continue
+		}
+		if size += c.size(); size > batchBytes && len(batch) > 0 {
+			break
+		}
+		if !c.deadline.IsZero() {
+			c.message.Timeout = apiconv.Duration(max(1, calls.Patience(time.Until(c.deadline))))
+		}
+		c.sent, batch = true, append(batch, c.message)
+	}
+	p.unsent = slices.Delete(p.unsent, 0, taken)
+	return batch
+}
+
+func (p *pendingCalls) answer(answers []*limiterv1.Answer) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	p.lastErr = nil
+	for _, a := range answers {
+		if c := p.byID[a.GetId()]; c != nil {
+			p.endLocked(c, a.GetDecisions(), apiconv.Error(a.GetError()))
+		}
+	}
+}
+
+// streamLost lines the calls up for the next stream, but for those that must not
+// be repeated. A refused token would be refused everywhere.
+func (p *pendingCalls) streamLost(err error) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	p.lastErr = err
+	for _, c := range p.byID {
+		if errors.Is(err, ErrAccess) {
+			p.endLocked(c, nil, err)
+		} else if c.sent && c.onceOnly {
+			p.endLocked(c, nil, fmt.Errorf("%w: the node was lost before it confirmed the call: %w", ringfence.ErrUnavailable, err))
+		}
+	}
+	p.unsent = slices.Sorted(maps.Keys(p.byID))
+}
+
+// expire times calls out in sweeps, which spares each a timer of its own.
+func (p *pendingCalls) expire(ctx context.Context, timeout time.Duration) {
+	ticker := time.NewTicker(expireEvery)
+	defer ticker.Stop()
+	for {
+		select {
+		case <-ticker.C:
+		case <-ctx.Done():
+			return
+		}
+		p.mu.Lock()
+		p.ticks++
+		for _, c := range p.byID {
+			if time.Duration(p.ticks-c.tick-1)*expireEvery >= timeout {
+				p.endLocked(c, nil, errors.Join(fmt.Errorf("%w: no answer in %s", ringfence.ErrUnavailable, timeout), p.lastErr))
+			}
+		}
+		p.unsent = slices.DeleteFunc(p.unsent, func(id uint64) bool { return p.byID[id] == nil })
+		p.mu.Unlock()
+	}
+}
+
+func (p *pendingCalls) close() {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	for _, c := range p.byID {
+		p.endLocked(c, nil, ringfence.ErrClosed)
+	}
+	p.byID, p.unsent = nil, nil
+}

@@ -1,0 +1,126 @@
+// Package grpclimit limits the calls that a gRPC server takes. Health checks are
+// never limited.
+package grpclimit
+
+import (
+	"cmp"
+	"context"
+
+	"net/netip"
+	"slices"
+	"strings"
+	"time"
+
+	"google.golang.org/genproto/googleapis/rpc/errdetails"
+	"google.golang.org/grpc"
+	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/metadata"
+	"google.golang.org/grpc/peer"
+	"google.golang.org/grpc/status"
+	"google.golang.org/protobuf/types/known/durationpb"
+
+	"github.com/ringfence-go/ringfence"
+	"github.com/ringfence-go/ringfence/internal/calls"
+	"github.com/ringfence-go/ringfence/internal/clientaddr"
+)
+
+// A KeyFunc says whose quota a call spends. Calls for which it gives "" share one
+// count, under the key "(none)", so that none escapes the limit.
+type KeyFunc func(ctx context.Context, method string) string
+
+// ClientAddr keys by the client's address, and an IPv6 client by its /64.
+// x-forwarded-for is believed only as far back as the given proxies wrote it.
+func ClientAddr(trustedProxies ...netip.Prefix) KeyFunc {
+	proxies := clientaddr.Proxies(slices.Clone(trustedProxies))
+	return func(ctx context.Context, _ string) string {
+		p, ok := peer.FromContext(ctx)
+		if !ok {
+			return ""
+		}
+		return proxies.Key(p.Addr.String(), metadata.ValueFromIncomingContext(ctx, "x-forwarded-for"))
+	}
+}
+
+// Metadata keys by the first value of a metadata field.
+func Metadata(name string) KeyFunc {
+	return func(ctx context.Context, _ string) string {
+		if values := metadata.ValueFromIncomingContext(ctx, name); len(values) > 0 {
+			return values[0]
+		}
+		return ""
+	}
+}
+
+// Method keys by the full name of the method.
+func Method() KeyFunc { return func(_ context.Context, method string) string { return method } }
+
+// A Check is one rule that calls must pass.
+type Check struct {
+	Rule string
+	// Key says whose quota it is. Nil means one count for all calls.
+	Key KeyFunc
+}
+
+// Config describes an interceptor.
+type Config struct {
+	// Checks are charged all or none.
+	Checks []Check
+	// MaxWait queues a call for up to this long before it is denied.
+	MaxWait time.Duration
+	// FailOpen serves calls when the limiter is closed or, for a remote client,
+	// out of reach. Otherwise they get UNAVAILABLE. A wrong rule is always INTERNAL.
+	FailOpen bool
+}
+
+// Unary answers RESOURCE_EXHAUSTED, with a RetryInfo, to calls over a limit. It
+// holds a slot while the handler runs.
+func Unary(l ringfence.Limiter, cfg Config) grpc.UnaryServerInterceptor {
+	return func(ctx context.Context, req any, info *grpc.UnaryServerInfo, handler grpc.UnaryHandler) (any, error) {
+		release, err := cfg.admit(ctx, l, info.FullMethod)
+		if err != nil {
+			return nil, err
+		}
+		defer release()
+		return handler(ctx, req)
+	}
+}
+
+// Stream is Unary for streams. Opening one is a call; its messages are not.
+func Stream(l ringfence.Limiter, cfg Config) grpc.StreamServerInterceptor {
+	return func(server any, stream grpc.ServerStream, info *grpc.StreamServerInfo, handler grpc.StreamHandler) error {
+		release, err := cfg.admit(stream.Context(), l, info.FullMethod)
+		if err != nil {
+			return err
+		}
+		defer release()
+		return handler(server, stream)
+	}
+}
+
+func (cfg Config) admit(ctx context.Context, l ringfence.Limiter, method string) (release func(), err error) {
+	if strings.HasPrefix(method, "/grpc.health.v1.Health/") {
+		return func() {}, nil
+	}
+	reqs := make([]ringfence.Request, len(cfg.Checks))
+	for i, c := range cfg.Checks {
+		if reqs[i] = (ringfence.Request{Rule: c.Rule, Key: "all"}); c.Key != nil {
+			reqs[i].Key = calls.FitKey(c.Key(ctx, method))
+		}
+	}
+	ds, err := calls.AllowWithin(ctx, l, cfg.MaxWait, reqs...)
+	switch {
+	case err == nil && ds.Allowed():
+		return calls.KeepSlots(ctx, l, reqs, ds), nil
+	case err == nil:
+		s, err := status.New(codes.ResourceExhausted, "rate limit exceeded").
+			WithDetails(&errdetails.RetryInfo{RetryDelay: durationpb.New(calls.RetryHint(ds.Tightest()))})
+		return nil, cmp.Or(err, s.Err())
+	case ctx.Err() != nil:
+		return nil, status.FromContextError(ctx.Err()).Err()
+	case !calls.Unreachable(err):
+		return nil, status.Error(codes.Internal, "rate limit: "+err.Error())
+	case cfg.FailOpen:
+		return func() {}, nil
+	}
+	return nil, status.Error(codes.Unavailable, "the rate limiter is unavailable")
+}

@@ -1,0 +1,155 @@
+package server
+
+import (
+	"context"
+	"errors"
+	"io"
+	"runtime"
+	"sync"
+	"time"
+
+	"github.com/ringfence-go/ringfence"
+	"github.com/ringfence-go/ringfence/api/limiterv1"
+	"github.com/ringfence-go/ringfence/internal/apiconv"
+	"github.com/ringfence-go/ringfence/internal/calls"
+	"github.com/ringfence-go/ringfence/window"
+)
+
+const (
+	maxStreamCalls = 1024
+	// maxAnswerDecisions keeps a message well under a client's default limit.
+	maxAnswerDecisions = 1024
+	signOfLifeEvery    = 200 * time.Millisecond
+)
+
+// A callStream has a reader, workers that it starts as calls pile up, and a
+// writer. When the client does not read, they stall in turn, and so does it.
+type callStream struct {
+	limiter  ringfence.Limiter
+	stream   limiterv1.Limiter_StreamServer
+	ops      map[limiterv1.Call_Op]window.Op
+	refusals [admin + 1]error
+	pending  chan *limiterv1.Call
+	answers  chan *limiterv1.Answer
+}
+
+func (s limiterService) Stream(stream limiterv1.Limiter_StreamServer) error {
+	cs := &callStream{
+		limiter: s.cfg.Limiter, stream: stream, ops: apiconv.Ops(),
+		pending: make(chan *limiterv1.Call), answers: make(chan *limiterv1.Answer, maxStreamCalls),
+	}
+	for needs := range cs.refusals {
+		cs.refusals[needs] = s.refusal(stream.Context(), level(needs))
+	}
+	// Only the end of this handler frees a blocked Recv, so the server waits for
+	// the reader, and the handler does not.
+	batches, ended := make(chan *limiterv1.Calls), make(chan error, 1)
+	s.running.Go(func() { ended <- cs.read(batches) })
+	var writer sync.WaitGroup
+	writer.Go(cs.write)
+	err := cs.dispatch(s.stopping, batches, ended)
+	close(cs.answers)
+	writer.Wait()
+	return err
+}
+
+func (cs *callStream) read(batches chan<- *limiterv1.Calls) error {
+	for {
+		batch, err := cs.stream.Recv()
+		if errors.Is(err, io.EOF) {
+			return nil
+		} else if err != nil {
+			return err
+		}
+		select {
+		case batches <- batch:
+		case <-cs.stream.Context().Done():
+		}
+	}
+}
+
+// dispatch returns once every call that it took has its answer.
+func (cs *callStream) dispatch(stopping context.Context, batches <-chan *limiterv1.Calls, ended <-chan error) error {
+	var workers sync.WaitGroup
+	defer workers.Wait()
+	defer close(cs.pending)
+	for started := 0; ; {
+		select {
+		case err := <-ended:
+			return err
+		case <-stopping.Done():
+			return apiconv.Status(ringfence.ErrClosed)
+		case batch := <-batches:
+			for _, call := range batch.GetCalls() {
+				select {
+				case cs.pending <- call:
+					continue
+				default:
+				}
+				if started == maxStreamCalls {
+					cs.pending <- call
+					continue
+				}
+				started++
+				workers.Go(func() {
+					for more := true; more; call, more = <-cs.pending {
+						ds, err := cs.decide(call)
+						cs.answers <- &limiterv1.Answer{Id: call.GetId(), Decisions: apiconv.DecisionsProto(ds...), Error: apiconv.ErrorProto(err)}
+					}
+				})
+			}
+		}
+	}
+}
+
+func (cs *callStream) decide(call *limiterv1.Call) (ringfence.Decisions, error) {
+	reqs, err := withoutWait(call.GetRequests()...)
+	if err != nil {
+		return nil, err
+	}
+	// Calls end by the limiter's own timeout, so they need not watch the stream.
+	ctx := context.Background()
+	if timeout := call.GetTimeout(); timeout != nil {
+		var cancel context.CancelFunc
+		ctx, cancel = context.WithTimeout(ctx, timeout.AsDuration())
+		defer cancel()
+	}
+	op, single := cs.ops[call.GetOp()]
+	switch {
+	case call.GetOp() == limiterv1.Call_OP_ALLOW_ALL:
+		return cs.limiter.AllowAll(ctx, reqs...)
+	case !single || len(reqs) != 1:
+		return nil, calls.Invalid("a call needs an op and one request")
+	case cs.refusals[levelOf(op)] != nil:
+		return nil, cs.refusals[levelOf(op)]
+	}
+	d, err := calls.Do(ctx, cs.limiter, op, reqs[0])
+	if err != nil {
+		return nil, err
+	}
+	return ringfence.Decisions{d}, nil
+}
+
+// write goes on draining after the stream has broken, so that workers can end.
+func (cs *callStream) write() {
+	ticker := time.NewTicker(signOfLifeEvery)
+	defer ticker.Stop()
+	_ = cs.stream.Send(&limiterv1.Answers{})
+	for {
+		batch := &limiterv1.Answers{}
+		select {
+		case <-ticker.C:
+		case first, open := <-cs.answers:
+			if !open {
+				return
+			}
+			runtime.Gosched() // lets the workers that are nearly done join in
+			batch.Answers = append(make([]*limiterv1.Answer, 0, 1+len(cs.answers)), first)
+			for size := 0; size < maxAnswerDecisions && len(cs.answers) > 0; {
+				next := <-cs.answers
+				batch.Answers, size = append(batch.Answers, next), size+1+len(next.GetDecisions())
+			}
+		}
+		_ = cs.stream.Send(batch)
+	}
+}
