@@ -70,19 +70,14 @@ func (p Period) Around(t time.Time, zone *time.Location) (start, end time.Time) 
 // dawn is the first instant at which a zone's clocks show the date, or a later
 // one. time.Date will not do: daylight saving skips midnight in some zones and
 // repeats it in others, and it may then pick either side.
-func dawn(date time.Time, zone *time.Location) time.Time {
-	for t := date.Add(-day).In(zone); ; {
-		_, offset := t.Zone()
-		_, change := t.ZoneBounds()
+func dawn(date time.Time, zone *time.Location) (first time.Time) {
+	for _, nearby := range []time.Time{date.Add(-day), date.Add(day)} {
+		_, offset := nearby.In(zone).Zone()
 		midnight := date.Add(-time.Duration(offset) * time.Second)
-		switch {
-		case midnight.Before(t):
-			return t
-		case change.IsZero() || midnight.Before(change):
-			return midnight
-		case !change.After(t): // ZoneBounds is a day short in a leap year's last zone
-			change = t.Add(time.Hour)
+		_, actual := midnight.In(zone).Zone()
+		if actual >= offset && (first.IsZero() || midnight.Before(first)) {
+			first = midnight
 		}
-		t = change
 	}
+	return first
 }

@@ -11,11 +11,15 @@ import (
 
 // What a program links is what it must build, ship and patch.
 func TestImportRules(t *testing.T) {
-	heavy := []string{"redis", "envoyproxy", "prometheus", "opentelemetry", "yaml", "kong", "testify", "/internal/cli", "/internal/server"}
+	heavy := []string{"redis", "envoyproxy", "prometheus", "opentelemetry", "yaml", "kong", "testify", "/internal/cli/", "/internal/server/"}
 	for pkg, forbidden := range map[string][]string{
 		"":                   {"."},
 		"/window":            {"."},
 		"/internal/protocol": {"grpc", "memberlist"},
+		"/client":            append(heavy, "/node", "memberlist"),
+		"/httplimit":         append(heavy, "/node", "grpc"),
+		"/grpclimit":         append(heavy, "/node"),
+		"/redislimit":        {"/node", "grpc", "memberlist"},
 		"/node":              heavy,
 	} {
 		output, err := exec.Command("go", "list", "-deps", "-f", "{{if not .Standard}}{{.ImportPath}}{{end}}", module+pkg).Output()
@@ -24,7 +28,7 @@ func TestImportRules(t *testing.T) {
 		require.Contains(t, deps, module+pkg)
 		for _, dep := range deps {
 			for _, word := range forbidden {
-				assert.NotContains(t, strings.TrimPrefix(dep, module), word, "ringfence%s links %s", pkg, dep)
+				assert.NotContains(t, strings.TrimPrefix(dep, module)+"/", word, "ringfence%s links %s", pkg, dep)
 			}
 		}
 	}

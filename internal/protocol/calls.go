@@ -146,7 +146,8 @@ func (p *partition) sendCall(call *Call) {
 	o := order{policy: call.Policy, repeated: call.tries > 0}
 	if call.tries == 0 {
 		call.firstStamp = p.stamp
-	} else if call.firstStamp.branch == p.stamp.branch {
+	}
+	if call.firstStamp.branch == p.stamp.branch {
 		o.firstTerm = call.firstStamp.since
 	}
 	call.tries, call.resendAt = call.tries+1, p.now.Timers+resendAfter*Micros(min(call.tries+1, 2))

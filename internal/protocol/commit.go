@@ -43,13 +43,18 @@ func (p *partition) serve(t *ticket, o order, q *window.Query) {
 	if o.repeated || q.Op.OnceOnly() {
 		body := memory.find(t.id)
 		if c, err := readCommit(body); err == nil && p.stillStands(&c, *q) {
-			p.conclude(t, &c, body)
+			p.conclude(t, q.Op, &c, body)
 			return
 		}
 	}
-	if o.repeated && q.Op.OnceOnly() && (o.firstTerm < p.recents.completeFrom || t.id < memory.evictedBelow) {
-		p.reply(kindAnswer, t, &Result{Cause: Unanswered})
-		return
+	if q.Op.OnceOnly() {
+		// Even a first try may be a duplicate: it can sit in a cut link while a
+		// second is answered by another way, and arrive minutes later.
+		if o.firstTerm < p.recents.completeFrom || t.id < memory.evictedBelow {
+			p.reply(kindAnswer, t, &Result{Cause: Unanswered})
+			return
+		}
+		memory.expires = max(memory.expires, p.now.Timers+longestDelay)
 	}
 	c := commit{rule: q.Rule, key: q.Key}
 	p.patch = p.patch[:0]
@@ -58,7 +63,7 @@ func (p *partition) serve(t *ticket, o order, q *window.Query) {
 	p.body = p.body[:0]
 	c.append((*wire.Buffer)(&p.body))
 	memory.add(t.id, p.body)
-	p.conclude(t, &c, p.body)
+	p.conclude(t, q.Op, &c, p.body)
 }
 
 // stillStands reports whether an earlier decision may be repeated. Consider an
@@ -74,8 +79,10 @@ func (p *partition) stillStands(c *commit, q window.Query) bool {
 	return res.Allowed && res.Cause == Exact
 }
 
-func (p *partition) conclude(t *ticket, c *commit, body []byte) {
-	if len(c.patch) == 0 || p.term.Backup == 0 {
+// conclude sends even a reset that found nothing through the backup: an owner that
+// has just been replaced may have found nothing because it is out of date.
+func (p *partition) conclude(t *ticket, op window.Op, c *commit, body []byte) {
+	if len(c.patch) == 0 && !op.Frees() || p.term.Backup == 0 {
 		p.reply(kindAnswer, t, &c.result)
 		return
 	}

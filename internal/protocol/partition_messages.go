@@ -72,24 +72,20 @@ func readTicket(r *wire.Reader) (t ticket) {
 // An order is what a call asks beyond its query.
 type order struct {
 	policy ringfence.Policy
-	// repeated means that an earlier try may have been applied, in firstTerm or later.
-	repeated  bool
+	// repeated means that an earlier try may have been applied.
+	repeated bool
+	// No try was made before firstTerm.
 	firstTerm uint64
 }
 
 func (o order) append(b *wire.Buffer) {
 	b.Byte(byte(o.policy))
-	if b.Bool(o.repeated); o.repeated {
-		b.Uint(o.firstTerm)
-	}
+	b.Bool(o.repeated)
+	b.Uint(o.firstTerm)
 }
 
 func readOrder(r *wire.Reader) order {
-	o := order{policy: ringfence.Policy(r.UpTo(uint64(ringfence.Allow))), repeated: r.Bool()}
-	if o.repeated {
-		o.firstTerm = r.Uint()
-	}
-	return o
+	return order{policy: ringfence.Policy(r.UpTo(uint64(ringfence.Allow))), repeated: r.Bool(), firstTerm: r.Uint()}
 }
 
 func (res *Result) append(b *wire.Buffer) {

@@ -5,11 +5,15 @@ import (
 	"slices"
 
 	"github.com/ringfence-go/ringfence/internal/wire"
+	"github.com/ringfence-go/ringfence/window"
 )
 
 // maxRecentBytes bounds what is remembered of one caller in one partition, and
 // suits maxOpenCalls. A call that is repeated after it fell out is charged again.
 const maxRecentBytes = 2 << 20
+
+// longestDelay outlasts the time for which a kernel retransmits.
+const longestDelay = 20 * 60 * window.Second
 
 // recents remembers how open calls were decided, so that a repeated call gets
 // the same answer and is charged once. It goes wherever the copy goes.

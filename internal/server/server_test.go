@@ -24,6 +24,8 @@ import (
 
 	"github.com/ringfence-go/ringfence"
 	"github.com/ringfence-go/ringfence/api/limiterv1"
+	"github.com/ringfence-go/ringfence/internal/config"
+	"github.com/ringfence-go/ringfence/internal/envoy"
 	"github.com/ringfence-go/ringfence/internal/limitertest"
 	"github.com/ringfence-go/ringfence/internal/nodetest"
 	"github.com/ringfence-go/ringfence/internal/server"
@@ -51,6 +53,11 @@ func start(t *testing.T, cfg server.Config, onNetwork bool) api {
 	a := api{T: t, clock: limitertest.NewClock(limitertest.Start())}
 	a.node = nodetest.Start(t, node.Config{Clock: a.clock, Rules: []ringfence.Rule{{Name: "r", Limits: limitertest.Limits("3/min")}}})
 	cfg.Limiter, cfg.Cluster, cfg.Logger = a.node, a.node, slog.New(slog.DiscardHandler)
+	if cfg.Rules == nil {
+		cfg.Rules = func() *config.Config { return &config.Config{Envoy: &envoy.Config{}} }
+	} else {
+		require.NoError(t, a.node.SetRules(cfg.Rules().Rules))
+	}
 	var err error
 	cfg.HTTP, err = net.Listen("tcp", "127.0.0.1:0")
 	require.NoError(t, err)

@@ -17,6 +17,7 @@ func gentleRun(seed uint64) *world {
 		return w
 	}
 	w.startLoad()
+	w.startFreeing()
 	spendRest := w.spendIdleKeys(pick(w, []int{10, 10, 10, 300}))
 	for range 4 {
 		w.run(w.between(0, 500*ms))
@@ -37,6 +38,7 @@ func gentleRun(seed uint64) *world {
 	}
 	// A copy that waits in a frozen node's socket looks that much younger.
 	w.check(0, 5*sec, invariant.Report.Safe)
+	w.checkFreeing()
 	return w
 }
 
@@ -105,6 +107,7 @@ func wildRun(seed uint64) *world {
 		return w
 	}
 	w.startLoad()
+	w.startFreeing()
 	spendRest := w.spendIdleKeys(pick(w, []int{10, 10, 10, 300}))
 	for range 3 + w.random.IntN(10) {
 		w.wildFault()
@@ -119,6 +122,7 @@ func wildRun(seed uint64) *world {
 	if w.oneHistory() {
 		// Copies held up in a cut look younger by as long as the cut lasted.
 		w.check(0, w.now, invariant.Report.Safe)
+		w.checkFreeing()
 	}
 	w.checkExactAgain()
 	return w

@@ -63,6 +63,8 @@ func (w *world) startLoad() {
 	next()
 }
 
+func (w *world) faulty() bool { return w.load.wild || w.load.patience > healthyPatience }
+
 func (n *node) call(r *rule, key string, cost int64) {
 	if n.frozen {
 		return
@@ -76,7 +78,7 @@ func (n *node) call(r *rule, key string, cost int64) {
 		c.seen.Allowed, c.seen.Degraded = c.Result.Allowed, c.Result.Cause != protocol.Exact
 		// In a mere handoff no call is charged twice, but one that ends up denied
 		// may have held quota at the old owner.
-		if w.load.wild || w.load.patience > healthyPatience || !c.seen.Allowed {
+		if w.faulty() || !c.seen.Allowed {
 			c.seen.Doubts = max(0, c.Tries()-1)
 		}
 		n.endCall(c)

@@ -54,6 +54,7 @@ type world struct {
 	hosts      int
 	network    network
 	load       load
+	freeing    freeing
 	calmSince  time.Duration // when the faults ended
 
 	epochs map[protocol.Mark]*protocol.Epoch

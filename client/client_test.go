@@ -1,0 +1,100 @@
+package client_test
+
+import (
+	"context"
+	"fmt"
+	"log"
+	"log/slog"
+	"net"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+	"go.uber.org/goleak"
+
+	"github.com/ringfence-go/ringfence"
+	"github.com/ringfence-go/ringfence/client"
+	"github.com/ringfence-go/ringfence/internal/limitertest"
+	"github.com/ringfence-go/ringfence/internal/nodetest"
+	"github.com/ringfence-go/ringfence/internal/server"
+	"github.com/ringfence-go/ringfence/node"
+)
+
+func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
+
+func Example() {
+	limiter, err := client.New(client.Config{Addrs: []string{"127.0.0.1:8081"}})
+	if err != nil {
+		log.Fatal(err)
+	}
+	defer limiter.Close()
+	d, err := limiter.Allow(context.Background(), ringfence.Request{Rule: "vendor", Key: "acme"})
+	fmt.Println(d.Allowed, err)
+}
+
+func listen(t *testing.T) net.Listener {
+	l, err := net.Listen("tcp", "127.0.0.1:0")
+	require.NoError(t, err)
+	t.Cleanup(func() { _ = l.Close() })
+	return l
+}
+
+func serve(t *testing.T, n *node.Node, access server.Access) (addr string) {
+	cfg := server.Config{Limiter: n, Cluster: n, HTTP: listen(t), GRPC: listen(t), Access: access, Logger: slog.New(slog.DiscardHandler)}
+	s := server.Start(cfg)
+	t.Cleanup(func() { s.Shutdown(context.Background()) })
+	return cfg.GRPC.Addr().String()
+}
+
+func open(t *testing.T, cfg client.Config) *client.Client {
+	c, err := client.New(cfg)
+	require.NoError(t, err)
+	t.Cleanup(func() { assert.NoError(t, c.Close()) })
+	return c
+}
+
+func anyRequest() ringfence.Request {
+	return ringfence.Request{Key: "k", Limits: limitertest.Limits("5/h")}
+}
+
+func TestContract(t *testing.T) {
+	t.Parallel()
+	limitertest.Run(t, func(t *testing.T, clock *limitertest.Clock) limitertest.System {
+		nodes := nodetest.Cluster(t, 3, node.Config{Clock: clock})
+		system := nodetest.System(nodes...)
+		for i, n := range nodes {
+			system.Limiters[i] = open(t, client.Config{Addrs: []string{serve(t, n, server.Access{})}})
+		}
+		return system
+	})
+}
+
+func TestFindsTheLiveNodeByName(t *testing.T) {
+	t.Parallel()
+	silent, live := listen(t), serve(t, nodetest.Start(t, node.Config{}), server.Access{})
+	c := open(t, client.Config{Timeout: time.Minute, Addrs: []string{silent.Addr().String(), strings.Replace(live, "127.0.0.1", "localhost", 1)}})
+	d, err := c.Allow(t.Context(), anyRequest())
+	require.NoError(t, err)
+	assert.True(t, d.Allowed)
+}
+
+func TestErrorsSayWhy(t *testing.T) {
+	t.Parallel()
+	addrs := []string{serve(t, nodetest.Start(t, node.Config{}), server.Access{Tokens: []string{"app"}, AdminTokens: []string{"root"}})}
+	_, err := open(t, client.Config{Addrs: addrs, Token: "wrong"}).Allow(t.Context(), anyRequest())
+	require.ErrorIs(t, err, client.ErrAccess)
+
+	c := open(t, client.Config{Addrs: addrs, Token: "app"})
+	_, err = c.Refund(t.Context(), anyRequest())
+	require.NoError(t, err)
+	_, err = c.Reset(t.Context(), anyRequest())
+	require.ErrorIs(t, err, client.ErrAccess)
+	require.NoError(t, c.Close())
+	_, err = c.Allow(t.Context(), anyRequest())
+	require.ErrorIs(t, err, ringfence.ErrClosed)
+
+	_, err = open(t, client.Config{Addrs: []string{listen(t).Addr().String()}, Timeout: time.Millisecond}).Allow(t.Context(), anyRequest())
+	require.ErrorIs(t, err, ringfence.ErrUnavailable)
+}
