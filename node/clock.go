@@ -25,6 +25,13 @@ func newClock(test ringfence.Clock) clock {
 	return c
 }
 
+func (c *clock) wall() time.Time {
+	if c.test != nil {
+		return c.test.Wall()
+	}
+	return time.Now()
+}
+
 func (c *clock) now() protocol.Now {
 	elapsed := window.Span(time.Since(c.started))
 	now := protocol.Now{Timers: window.Second + elapsed, Windows: c.origin + elapsed}

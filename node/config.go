@@ -46,6 +46,10 @@ type Config struct {
 	// OtherSecrets are accepted from peers too, while the secret is changed.
 	OtherSecrets []string
 
+	// DataDir keeps snapshots, in a folder per node, so that counts outlast a
+	// restart of the whole cluster. They hold keys. Empty means none.
+	DataDir string
+
 	// Timeout is how long a call waits for an exact answer before its rule's
 	// OnDegraded policy gives one. Zero means 3s, which outlasts a takeover.
 	Timeout time.Duration

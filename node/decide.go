@@ -30,8 +30,11 @@ func (s *store) Decide(ctx context.Context, rule *ruleset.Rule, q window.Query) 
 		return ruleset.Answer{}, cmp.Or(ctx.Err(), ringfence.ErrClosed)
 	case protocol.Unanswered:
 		return ruleset.Answer{}, fmt.Errorf("%w: the key's owner did not confirm the call", ringfence.ErrUnavailable)
+	case protocol.Exact:
+		return ruleset.Answer{Verdict: res.Verdict}, nil
 	default:
-		return ruleset.Answer{Verdict: res.Verdict, Degraded: res.Cause != protocol.Exact, Unreached: res.Cause == protocol.TimedOut}, nil
+		s.degraded[res.Cause].Add(1)
+		return ruleset.Answer{Verdict: res.Verdict, Degraded: true, Unreached: res.Cause == protocol.TimedOut}, nil
 	}
 }
 

@@ -5,6 +5,7 @@ import (
 	"context"
 	"fmt"
 	"net/netip"
+	"sync"
 
 	"github.com/ringfence-go/ringfence/internal/gossip"
 	"github.com/ringfence-go/ringfence/internal/port"
@@ -19,7 +20,15 @@ type network struct {
 	port      *port.Port
 	transport *transport.Transport
 	gossip    *gossip.Gossip
+	inquiries sync.Map // the channel of each Reports call that is running
 }
+
+// nowhere is the Outbox of a node without a socket, whose snapshot may name others.
+type nowhere struct{}
+
+func (nowhere) Link(protocol.Member)     {}
+func (nowhere) Unlink(protocol.ID)       {}
+func (nowhere) Send(protocol.ID, []byte) {}
 
 // listen binds the port, and completes the node's identity from it.
 func listen(n *Node) (_ *network, err error) {
@@ -63,6 +72,9 @@ func (nw *network) run() {
 }
 
 func (nw *network) close() {
+	if nw == nil {
+		return
+	}
 	nw.gossip.Close()
 	nw.transport.Close()
 	_ = nw.port.Close()
@@ -84,7 +96,13 @@ func (nw *network) Send(to protocol.ID, message []byte) { nw.transport.Send(uint
 func (nw *network) Receive(from uint64, batch transport.Batch) error {
 	now := nw.node.clock.now()
 	for message := range batch.Messages() {
-		if err := nw.node.core.Receive(now, protocol.ID(from), message); err != nil {
+		var err error
+		if len(message) > 0 && message[0] >= protocol.FirstForeignKind {
+			err = nw.onReportMessage(protocol.ID(from), message)
+		} else {
+			err = nw.node.core.Receive(now, protocol.ID(from), message)
+		}
+		if err != nil {
 			return err
 		}
 	}

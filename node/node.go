@@ -27,13 +27,15 @@ type limiter = ringfence.Limiter
 // the rule's OnDegraded policy answers.
 type Node struct {
 	limiter
-	cfg     Config
-	self    protocol.Member
-	clock   clock
-	core    *protocol.Core
-	network *network // nil for a node that opens no socket
-	engine  *ruleset.Engine
-	waiters sync.Pool
+	cfg       Config
+	self      protocol.Member
+	clock     clock
+	core      *protocol.Core
+	network   *network // nil for a node that opens no socket
+	engine    *ruleset.Engine
+	waiters   sync.Pool
+	snapshots *snapshots                     // nil without Config.DataDir
+	degraded  [protocol.Stopped]atomic.Int64 // by cause
 
 	ready      chan struct{}
 	closing    atomic.Bool
@@ -43,7 +45,7 @@ type Node struct {
 	running    sync.WaitGroup
 }
 
-// Start returns at once, while joining goes on behind. Calls made meanwhile wait
+// Start returns once it has read any snapshot, while joining goes on behind. Calls made meanwhile wait
 // for it, up to Config.Timeout. The node runs until Close, whatever becomes of ctx.
 func Start(ctx context.Context, cfg Config) (*Node, error) {
 	cfg, err := cfg.withDefaults()
@@ -59,17 +61,31 @@ func Start(ctx context.Context, cfg Config) (*Node, error) {
 	}
 	n.limiter = calls.New(n.engine, n.closed)
 	n.close = sync.OnceValue(n.leave)
+	var outbox protocol.Outbox = nowhere{}
 	if cfg.Bind == "" {
 		n.self.Name = cmp.Or(cfg.Name, "local")
 	} else if n.network, err = listen(n); err != nil {
 		return nil, err
+	} else {
+		outbox = n.network
 	}
 	n.core = protocol.New(n.clock.now(), protocol.Config{
 		Self: n.self, Partitions: ring.Partitions, Alone: n.network == nil, Expect: cfg.Expect,
 		Timeout: window.Span(cfg.Timeout), MaxBytes: cfg.MaxMemory,
 		// The date only makes the older of two clusters the likelier to win.
 		ClusterID: uint64(time.Now().UnixMicro()), Seed: rand.Uint64(),
-	}, n.network)
+	}, outbox)
+	var saved protocol.Saved
+	if cfg.DataDir != "" {
+		if n.snapshots, saved, err = restore(n); err != nil {
+			n.network.close()
+			return nil, err
+		}
+	}
+	n.core.Begin(n.clock.now(), saved)
+	if n.snapshots != nil {
+		n.running.Go(n.snapshots.keepSaving)
+	}
 	if n.network != nil {
 		n.network.run()
 	}
@@ -153,7 +169,8 @@ func (n *Node) AcceptLosses() error {
 
 // Close hands the node's counts to the others, leaves, and frees everything.
 // Calls in flight finish, and later ones fail with ringfence.ErrClosed. An error
-// means that the handover ran out of time, which the others take as a crash.
+// means that the last snapshot failed, or that the handover ran out of time, which
+// the others take as a crash.
 func (n *Node) Close() error { return n.close() }
 
 func (n *Node) leave() (err error) {
@@ -169,8 +186,8 @@ func (n *Node) leave() (err error) {
 	n.core.Stop(n.clock.now())
 	close(n.closed)
 	n.running.Wait()
-	if n.network != nil {
-		n.network.close()
+	if n.network.close(); n.snapshots != nil {
+		err = errors.Join(err, n.snapshots.close())
 	}
 	return err
 }

@@ -32,6 +32,11 @@ type Status struct {
 	// Keys and MemoryBytes describe what this node holds, as owner or backup.
 	Keys        int   `json:"keys"`
 	MemoryBytes int64 `json:"memory_bytes"`
+	MemoryCap   int64 `json:"memory_cap"`
+	// SnapshotFailures counts writes that failed, and SnapshotsDamaged the files that
+	// were set aside at the start.
+	SnapshotFailures int64 `json:"snapshot_failures"`
+	SnapshotsDamaged int64 `json:"snapshots_damaged"`
 }
 
 // A Member is a node in the roster.
@@ -52,10 +57,13 @@ func (n *Node) Status() Status {
 	status := Status{
 		Name: n.self.Name, Ready: s.Ready && !n.closing.Load(), Settled: s.Settled, Waiting: n.waitingFor(s),
 		Members: members(s.Epoch, s.Live), Absent: members(s.Epoch, s.Absent),
-		Recovering: s.Recovering, Lost: s.Lost, Awaited: s.Awaited, Keys: s.Keys, MemoryBytes: s.Bytes,
+		Recovering: s.Recovering, Lost: s.Lost, Awaited: s.Awaited, Keys: s.Keys, MemoryBytes: s.Bytes, MemoryCap: n.cfg.MaxMemory,
 	}
 	if s.Epoch != nil {
 		status.Epoch = s.Epoch.Number
+	}
+	if n.snapshots != nil {
+		status.SnapshotFailures, status.SnapshotsDamaged = n.snapshots.failures.Load(), n.snapshots.damaged.Load()
 	}
 	return status
 }
@@ -105,7 +113,7 @@ func (l *eventLog) note(n *Node, s protocol.Status) {
 		log.Info("new epoch", "epoch", s.Epoch.Number, "members", strings.Join(names, ","))
 	}
 	if s.Lost > 0 && (l.last.Lost == 0 || !slices.Equal(s.Awaited, l.last.Awaited)) {
-		log.Error("both copies of some counts are gone; answers on them are degraded for one window, or until these nodes return or are forgotten",
+		log.Error("both copies of some counts are gone; answers on them are degraded for one window, or until these nodes return or the loss is accepted",
 			"partitions", s.Lost, "nodes", strings.Join(s.Awaited, ","))
 	}
 	if s.Full && !l.last.Full {

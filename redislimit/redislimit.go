@@ -76,6 +76,11 @@ func New(client redis.UniversalClient, cfg Config) (_ *Limiter, err error) {
 // SetRules replaces the rules and keeps every count. On an error the old rules stay.
 func (l *Limiter) SetRules(rules []ringfence.Rule) error { return l.engine.SetRules(rules) }
 
+// Stats counts the calls that were made on this Limiter.
+func (l *Limiter) Stats() ringfence.Stats {
+	return ringfence.Stats{Rules: l.engine.RuleStats(), MostDenied: l.engine.MostDenied(), DegradedBy: map[string]int64{"redis": l.store.degraded.Load()}}
+}
+
 // DeleteAll removes every count under the prefix from Redis.
 func (l *Limiter) DeleteAll(ctx context.Context) error {
 	deleteOn := func(ctx context.Context, server redis.Cmdable) error {

@@ -42,6 +42,7 @@ type store struct {
 
 	// While Redis is down, one call at a time finds out whether it is back.
 	down, probing atomic.Bool
+	degraded      atomic.Int64
 
 	pending chan struct{}
 	mu      sync.RWMutex // orders the start of goroutines before close
@@ -94,6 +95,7 @@ func (s *store) Decide(ctx context.Context, rule *ruleset.Rule, q window.Query) 
 	if q.Op.Frees() || q.Op == window.Renew {
 		return ruleset.Answer{}, fmt.Errorf("%w: Redis did not confirm the call", ringfence.ErrUnavailable)
 	}
+	s.degraded.Add(1)
 	return s.memory.degrade(s.clock(), rule, q, int64(s.cfg.Instances)), nil
 }
 

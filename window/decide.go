@@ -136,7 +136,7 @@ func (st *step) newSegment(h *history, log Micros, provisional bool) *segment {
 }
 
 func (st *step) record(s *segment, from, to uint32) {
-	if st.patch != nil {
+	if s.unsaved = true; st.patch != nil {
 		s.appendPiece(st.patch, st.now, from, to)
 	}
 }

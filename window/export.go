@@ -16,6 +16,29 @@ const maxExportScan = 8192
 // reads. The table may change between calls: the chunks together hold at least
 // what it held at the first.
 func (t *Table) Export(now Micros, from Position, size int, chunk []byte) ([]byte, Position) {
+	return t.export(now, from, size, chunk, func(*segment) bool { return true })
+}
+
+// Save is Export for a snapshot. Unless whole, it leaves out the segments that
+// have not changed since Save last wrote them.
+func (t *Table) Save(now Micros, from Position, size int, chunk []byte, whole bool) ([]byte, Position) {
+	if from == (Position{}) {
+		if !whole && !t.unsaved {
+			return chunk, from
+		}
+		t.unsaved = false
+	}
+	return t.export(now, from, size, chunk, func(s *segment) bool {
+		wanted := whole || s.unsaved
+		s.unsaved = false
+		return wanted
+	})
+}
+
+// Unsaved reports whether Save has anything new to write.
+func (t *Table) Unsaved() bool { return t.unsaved }
+
+func (t *Table) export(now Micros, from Position, size int, chunk []byte, wanted func(*segment) bool) ([]byte, Position) {
 	if from.Records == 0 || int(from.Records) > t.len {
 		from = Position{Records: uint32(t.len)}
 	}
@@ -31,8 +54,9 @@ func (t *Table) Export(now Micros, from Position, size int, chunk []byte) ([]byt
 			left = min(left, int(from.Segments))
 		}
 		for patch = patch[:0]; left > 0 && len(b)+len(patch) < size; left-- {
-			s := rec.at(left - 1)
-			s.appendPiece(&patch, now, s.first, s.end())
+			if s := rec.at(left - 1); wanted(s) {
+				s.appendPiece(&patch, now, s.first, s.end())
+			}
 		}
 		if len(patch) > 0 {
 			rec.appendPatch(&b, patch)

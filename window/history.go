@@ -118,6 +118,15 @@ func (h *history) lastExpiry() (last Micros) {
 	return last
 }
 
+func (h *history) unsaved() bool {
+	for i := range h.len() {
+		if h.at(i).unsaved {
+			return true
+		}
+	}
+	return false
+}
+
 // bytes is the heap that the history holds beyond its own struct.
 func (h *history) bytes() int {
 	n := cap(h.only.packed)

@@ -91,6 +91,7 @@ func (h *history) mergePiece(now Micros, p piece, r *wire.Reader, holes *wire.Bu
 	if s == nil {
 		s = h.append(segment{log: p.log, id: p.id})
 	}
+	s.unsaved = true
 	// What any copy has dropped is expired or cancelled for all of them.
 	if p.floor > s.first {
 		s.raiseFloor(p.floor)

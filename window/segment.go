@@ -37,6 +37,7 @@ type segment struct {
 	first, count uint32
 	start        uint32 // where the oldest entry begins in packed
 	open         bool   // this table wrote it, and may add to it
+	unsaved      bool   // changed since Save last wrote it
 	packed       []byte
 }
 

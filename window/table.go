@@ -37,6 +37,7 @@ type Table struct {
 
 	lastSegment uint64
 	provisional bool
+	unsaved     bool
 	heldBytes   int    // keys and histories
 	sweepDue    Micros // no key expires before this
 	sweepRest   Micros // no scan starts before this
@@ -95,6 +96,7 @@ func (t *Table) Sweep(now Micros, budget int) {
 // changed does the accounting after a record's history was stepped.
 func (t *Table) changed(rec *record, bytesBefore int) {
 	t.heldBytes += rec.bytes() - bytesBefore
+	t.unsaved = t.unsaved || rec.unsaved()
 	t.sweepDue = min(t.sweepDue, rec.lastExpiry())
 }
 

@@ -3,6 +3,7 @@ package cli
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"io"
 	"runtime/debug"
@@ -20,10 +21,16 @@ type Streams struct {
 
 type commands struct {
 	Serve  serveCommand  `cmd:"" help:"Run a node, with its HTTP and gRPC APIs."`
-	Check  checkCommand  `cmd:"" help:"Validate a rules file."`
-	Replay replayCommand `cmd:"" help:"Show what a limit would have done to the traffic in an access log."`
 	Demo   demoCommand   `cmd:"" help:"Start three nodes, kill one under load, and watch the limit hold."`
-	Forget forgetCommand `cmd:"" help:"Declare an absent node gone for good."`
+	Check  checkCommand  `cmd:"" help:"Validate rules files."`
+	Replay replayCommand `cmd:"" help:"Show what a limit would have done to the traffic in an access log."`
+
+	Status statusCommand `cmd:"" group:"remote" help:"Show the members, and whether they have settled."`
+	Top    topCommand    `cmd:"" group:"remote" help:"Watch decisions per rule, and the keys denied most."`
+	Allow  allowCommand  `cmd:"" group:"remote" help:"Spend some of a key's quota."`
+	Peek   peekCommand   `cmd:"" group:"remote" help:"Show what is left of a key's quota."`
+	Reset  resetCommand  `cmd:"" group:"remote" help:"Make a key's quota whole."`
+	Forget forgetCommand `cmd:"" group:"remote" help:"Declare an absent node gone for good."`
 
 	Version kong.VersionFlag `help:"Print the version and exit." env:"-"`
 }
@@ -53,6 +60,7 @@ func Run(ctx context.Context, args []string, streams Streams) (code int) {
 		kong.Vars{"version": fmt.Sprintf("limiterd %s (peer protocol %d)", version(), protocol.Version)},
 		kong.Writers(streams.Out, streams.Err), kong.Exit(func(code int) { panic(exit(code)) }),
 		kong.ConfigureHelp(kong.HelpOptions{Compact: true, WrapUpperBound: 110}),
+		kong.Groups{"remote": "On a running cluster:"},
 		kong.BindTo(ctx, (*context.Context)(nil)), kong.Bind(streams),
 	)
 	if len(args) == 0 {
@@ -63,14 +71,22 @@ func Run(ctx context.Context, args []string, streams Streams) (code int) {
 		fmt.Fprintf(streams.Err, "limiterd: %v\nSee limiterd --help.\n", err)
 		return 2
 	}
-	if err := command.Run(); err != nil {
+	if err := command.Run(); errors.Is(err, errDenied) {
+		return exitDenied
+	} else if err != nil {
 		fmt.Fprintf(streams.Err, "limiterd: %v\n", err)
 		return 1
 	}
 	return 0
 }
 
+// release is set by the linker in release archives.
+var release string
+
 func version() string {
+	if release != "" {
+		return release
+	}
 	if info, ok := debug.ReadBuildInfo(); ok && info.Main.Version != "" && info.Main.Version != "(devel)" {
 		return info.Main.Version
 	}

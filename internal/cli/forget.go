@@ -23,12 +23,14 @@ func (c *forgetCommand) Run(ctx context.Context, streams Streams) error {
 	if err != nil {
 		return err
 	}
-	if _, err := c.Remote.call(ctx, "/v1/forget", body); err != nil {
+	switch _, raw, err := fetch[struct{}](ctx, c.Remote, "/v1/forget", body); {
+	case err != nil:
 		return err
-	}
-	if c.Lost {
+	case c.Remote.JSON:
+		fmt.Fprintf(streams.Out, "%s", raw)
+	case c.Lost:
 		fmt.Fprintln(streams.Out, "the losses are accepted")
-	} else {
+	default:
 		fmt.Fprintf(streams.Out, "%q is forgotten\n", c.Node)
 	}
 	return nil

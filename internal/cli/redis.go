@@ -80,6 +80,12 @@ func (b redisBackend) Status() node.Status {
 	return node.Status{Name: b.name, Ready: true, Settled: true, Members: []node.Member{{Name: b.name}}}
 }
 
+func (b redisBackend) Reports(context.Context) []node.Report {
+	return []node.Report{{Status: b.Status(), Stats: b.Stats()}}
+}
+
+func (redisBackend) Holders(_, _ string) (owner, backup string) { return "Redis", "" }
+
 func (b redisBackend) Forget(string) error { return b.AcceptLosses() }
 func (redisBackend) AcceptLosses() error   { return calls.Invalid("there is no cluster in Redis mode") }
 func (b redisBackend) Close() error        { return errors.Join(b.Limiter.Close(), b.client.Close()) }

@@ -10,10 +10,12 @@ import (
 	"net/http"
 	"strings"
 	"time"
+
+	"github.com/ringfence-go/ringfence/node"
 )
 
 const (
-	remoteTimeout  = 15 * time.Second
+	remoteTimeout  = 75 * time.Second // a call may queue for a minute
 	maxAnswerBytes = 8 << 20
 )
 
@@ -22,14 +24,25 @@ type remoteFlags struct {
 	HTTP           string `name:"http" default:"127.0.0.1:8080" placeholder:"ADDR" help:"The node's HTTP API, as host:port or a URL. Default: ${default}."`
 	TokenFile      string `placeholder:"FILE" help:"A file whose first line is the API token."`
 	AdminTokenFile string `placeholder:"FILE" help:"The same, used in preference to --token-file."`
+	JSON           bool   `name:"json" help:"Print JSON, for scripts."`
 }
 
-// call posts the body, or gets the path if there is none, and returns the JSON
-// of any answer that is not an error.
+// fetch posts the body, or gets the path if there is none.
+func fetch[T any](ctx context.Context, f remoteFlags, path string, body []byte) (answer T, raw json.RawMessage, err error) {
+	if raw, err = f.call(ctx, path, body); err == nil && json.Unmarshal(raw, &answer) != nil {
+		err = fmt.Errorf("the answer from %s is not limiterd's", f.HTTP)
+	}
+	return answer, raw, err
+}
+
 func (f remoteFlags) call(ctx context.Context, path string, body []byte) (json.RawMessage, error) {
 	ctx, cancel := context.WithTimeout(ctx, remoteTimeout)
 	defer cancel()
 	base, method := strings.TrimSuffix(f.HTTP, "/"), http.MethodPost
+	// The same LIMITERD_HTTP may have told a node to listen on all addresses.
+	if addr, err := node.ParseBind(base); err == nil && addr.Addr().IsUnspecified() {
+		base = fmt.Sprint("127.0.0.1:", addr.Port())
+	}
 	if !strings.Contains(base, "://") {
 		base = "http://" + base
 	}

@@ -40,6 +40,7 @@ type clusterFlags struct {
 	Expect       int           `placeholder:"N" help:"Found no cluster of fewer nodes. Set it when seeds come from DNS. With --redis, how many instances share a limit while Redis is down."`
 	Name         string        `help:"Unique in the cluster. Default: the advertised address."`
 	SecretFile   string        `placeholder:"FILE" help:"The cluster secret, which encrypts gossip and gives peers mutual TLS."`
+	DataDir      string        `default:"limiterd-data" placeholder:"DIR" help:"Snapshots, in a folder per node, so that counts outlast a restart of the whole cluster. Empty for none. Default: ${default}."`
 	LeaveTimeout time.Duration `default:"15s" help:"How long a stopping node may take to hand its counts over."`
 }
 
@@ -72,6 +73,7 @@ One of several hosts:
 type backend interface {
 	ringfence.Limiter
 	server.Cluster
+	Stats() ringfence.Stats
 	SetRules([]ringfence.Rule) error
 	Close() error
 }
@@ -96,7 +98,8 @@ func (c *serveCommand) Run(ctx context.Context, streams Streams) (err error) {
 	if err != nil {
 		return errors.Join(err, api.HTTP.Close(), api.GRPC.Close())
 	}
-	api.Limiter, api.Cluster, api.Rules = b, b, rules.current.Load
+	api.Cluster, api.Rules = b, rules.current.Load
+	api.Limiter, api.Metrics = instrument(b, rules)
 	c.Gateways.configure(&api)
 	defer rules.follow(ctx, b)()
 	logger.Info("serving", "http", api.HTTP.Addr(), "grpc", api.GRPC.Addr(), "name", b.Status().Name, "rules", len(loaded.Rules))
@@ -129,7 +132,7 @@ func (c *serveCommand) startNode(ctx context.Context, rules []ringfence.Rule, lo
 	f := c.Cluster
 	cfg := node.Config{
 		Rules: rules, Bind: f.Bind, Advertise: f.Advertise, Expect: f.Expect, Name: f.Name, LeaveTimeout: f.LeaveTimeout,
-		Timeout: c.Timeout, MaxMemory: int64(c.MaxMemory), Logger: logger,
+		DataDir: f.DataDir, Timeout: c.Timeout, MaxMemory: int64(c.MaxMemory), Logger: logger,
 	}
 	for _, seeds := range f.Join {
 		cfg.Join = append(cfg.Join, strings.Fields(seeds)...)

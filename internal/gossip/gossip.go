@@ -160,9 +160,11 @@ func (g *Gossip) view() protocol.View {
 	return v
 }
 
-// Close tells the others that this node is going, and stops. It follows Run.
+// Close tells the others that this node is going, and stops.
 func (g *Gossip) Close() {
-	g.cancel()
+	if g.cancel != nil {
+		g.cancel()
+	}
 	// Peers find out in other ways too, so a leave that times out does no harm.
 	_ = g.list.Leave(leaveTimeout)
 	_ = g.list.Shutdown()

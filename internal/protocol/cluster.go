@@ -23,9 +23,11 @@ type cluster struct {
 	now    Now
 
 	epoch *Epoch // nil until this node founds or meets a cluster
-	view  View
-	peers map[ID]*peer
-	order []*peer // by ID, so that map order never decides an effect
+	// dormant means that the epoch came from a snapshot, this node's or another's.
+	dormant, damaged bool
+	view             View
+	peers            map[ID]*peer
+	order            []*peer // by ID, so that map order never decides an effect
 
 	vote     vote
 	proposal *proposal
@@ -60,6 +62,8 @@ type standing struct {
 	// satisfied holds the members that need no copy from this node, each with the
 	// newest term that it still hopes for from another.
 	satisfied map[ID]uint64
+	// heirs maps an ended boot to the live node that has its snapshot.
+	heirs map[ID]ID
 	// relay carries the calls of a node outside the roster to holders that it
 	// cannot reach.
 	relay ID
@@ -67,7 +71,16 @@ type standing struct {
 
 func (s *standing) equal(o *standing) bool {
 	return o != nil && s.epoch == o.epoch && s.cutOff == o.cutOff && s.shares == o.shares && s.relay == o.relay &&
-		maps.Equal(s.live, o.live) && maps.Equal(s.satisfied, o.satisfied)
+		maps.Equal(s.heirs, o.heirs) && maps.Equal(s.live, o.live) && maps.Equal(s.satisfied, o.satisfied)
+}
+
+func (s *standing) addHeir(p *peer) {
+	for _, boot := range p.last.heirOf {
+		if s.heirs == nil {
+			s.heirs = map[ID]ID{}
+		}
+		s.heirs[boot] = p.ID
+	}
 }
 
 // holdings sums up the partitions.
@@ -114,8 +127,8 @@ func (c *cluster) receive(now Now, from ID, k kind, r wire.Reader) error {
 		}
 		return r.Err()
 	case kindEpoch:
-		if e := readEpoch(&r, len(c.core.partitions)); r.Err() == nil {
-			c.adopt(e)
+		if dormant, e := r.Bool(), readEpoch(&r, len(c.core.partitions)); r.Err() == nil {
+			c.adopt(e, dormant)
 		}
 	case kindPrepare, kindPromise, kindAccept, kindAccepted, kindOutbid:
 		if m := readBallotMessage(&r, len(c.core.partitions)); r.Err() == nil {
@@ -139,10 +152,20 @@ func (c *cluster) step() {
 	c.sendHeartbeats()
 }
 
-func (c *cluster) adopt(e *Epoch) {
-	if !e.supersedes(c.epoch.mark()) {
+// prevails is supersedes, except that a cluster which exists only in snapshots
+// never takes over another that is running.
+func prevails(a Mark, aDormant bool, b Mark, bDormant bool) bool {
+	if a.Number > 0 && b.Number > 0 && a.Lineage.Cluster != b.Lineage.Cluster && aDormant != bDormant {
+		return bDormant
+	}
+	return a.supersedes(b)
+}
+
+func (c *cluster) adopt(e *Epoch, dormant bool) {
+	if !prevails(e.Mark, dormant, c.epoch.mark(), c.dormant) {
 		return
 	}
+	c.dormant = dormant && !e.has(c.self.ID)
 	for _, p := range c.order {
 		p.granted = 0
 		if c.epoch.has(p.ID) && !e.has(p.ID) && !p.last.leaving {
@@ -162,11 +185,11 @@ func (c *cluster) adopt(e *Epoch) {
 // announce adopts an epoch that this node decided, and tells everyone.
 func (c *cluster) announce(e *Epoch) {
 	c.scratch = c.scratch[:0]
-	appendEpochMessage(&c.scratch, e)
+	appendEpochMessage(&c.scratch, e, false)
 	for _, p := range c.order {
 		c.core.out.Send(p.ID, c.scratch)
 	}
-	c.adopt(e)
+	c.adopt(e, false)
 }
 
 // publish renews the lease, and tells the partitions if anything they depend
@@ -194,6 +217,7 @@ func (c *cluster) assess() *standing {
 		}
 		if c.reaches(p) {
 			reached++
+			s.addHeir(p)
 		}
 		if c.settled(p.ID) && !p.last.wanted {
 			s.satisfied[p.ID] = p.last.newestGap
@@ -201,13 +225,12 @@ func (c *cluster) assess() *standing {
 	}
 	switch {
 	case c.epoch == nil:
-		s.shares = int64(max(reached, c.core.cfg.Expect, len(c.view.Seeds)))
-		s.cutOff = c.now.Timers-c.bootedAt >= c.core.cfg.Timeout
+		s.shares, s.cutOff = int64(max(reached, c.core.cfg.Expect, len(c.view.Seeds))), true
 	case c.epoch.has(c.self.ID):
 		s.shares, s.cutOff = int64(len(c.epoch.Roster)), !c.hasMajority()
 	default:
 		s.relay = c.findRelay()
-		s.shares, s.cutOff = int64(len(c.epoch.Roster))+1, s.relay == 0
+		s.shares, s.cutOff = int64(max(reached, len(c.epoch.Roster)+c.outsiders())), s.relay == 0
 	}
 	if !s.cutOff {
 		c.cutOffAt, c.forkableAt = 0, 0
@@ -216,7 +239,17 @@ func (c *cluster) assess() *standing {
 	} else if c.now.Timers-c.cutOffAt >= loneAfter {
 		s.shares = int64(reached)
 	}
+	// Calls at a node that has just started wait for it to find its place.
+	s.cutOff = s.cutOff && (c.ready || c.now.Timers-c.bootedAt >= c.core.cfg.Timeout)
 	return s
+}
+
+// outsiders is 0 if this node stands in for a member, and otherwise 1.
+func (c *cluster) outsiders() int {
+	if slices.ContainsFunc(c.core.legacy.boots, c.epoch.has) {
+		return 0
+	}
+	return 1
 }
 
 func (c *cluster) hasMajority() bool {
@@ -231,7 +264,7 @@ func (c *cluster) findRelay() (hopeful ID) {
 		case c.suspects(p):
 		case p.last.majority && c.reaches(p):
 			return p.ID
-		case hopeful == 0 && (p.last.majority || p.last.mark != c.epoch.Mark):
+		case hopeful == 0 && !c.dormant && (p.last.majority || p.last.mark != c.epoch.Mark):
 			hopeful = p.ID
 		}
 	}

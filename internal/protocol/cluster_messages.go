@@ -58,11 +58,11 @@ func readMark(r *wire.Reader) Mark {
 	return Mark{Lineage{r.Uint(), r.Uint(), uint32(r.Uint())}, r.Uint()}
 }
 
-func (h *heartbeat) flagFields() [8]*bool {
-	return [...]*bool{&h.voted, &h.majority, &h.settled, &h.wanted, &h.leaving, &h.listened, &h.canFound, &h.acceptLosses}
+func (h *heartbeat) flagFields() [10]*bool {
+	return [...]*bool{&h.voted, &h.majority, &h.settled, &h.wanted, &h.leaving, &h.listened, &h.canFound, &h.acceptLosses, &h.dormant, &h.damaged}
 }
 
-func (h *heartbeat) flags() (bits byte) {
+func (h *heartbeat) flags() (bits uint64) {
 	for i, set := range h.flagFields() {
 		if *set {
 			bits |= 1 << i
@@ -79,10 +79,11 @@ func (h *heartbeat) append(b *wire.Buffer) {
 	b.Int(int64(h.sent))
 	b.Int(int64(h.echo))
 	b.Byte(h.replies)
-	b.Byte(h.flags())
+	b.Uint(h.flags())
 	b.Uint(h.newestGap)
 	appendList(b, h.unreached, appendID)
 	appendList(b, h.forget, appendID)
+	appendList(b, h.heirOf, appendID)
 }
 
 func readHeartbeat(r *wire.Reader) heartbeat {
@@ -90,16 +91,18 @@ func readHeartbeat(r *wire.Reader) heartbeat {
 		name: strings.Clone(r.Text()), addr: strings.Clone(r.Text()), mark: readMark(r),
 		sent: Micros(r.Int()), echo: Micros(r.Int()), replies: min(r.Byte(), 2),
 	}
-	bits := r.Byte()
+	bits := r.Uint()
 	for i, field := range h.flagFields() {
 		*field = bits&(1<<i) != 0
 	}
 	h.newestGap, h.unreached, h.forget = r.Uint(), readList(r, readID), readList(r, readID)
+	h.heirOf = readList(r, readID)
 	return h
 }
 
-func appendEpochMessage(b *wire.Buffer, e *Epoch) {
+func appendEpochMessage(b *wire.Buffer, e *Epoch, dormant bool) {
 	b.Byte(byte(kindEpoch))
+	b.Bool(dormant)
 	appendEpoch(b, e)
 }
 

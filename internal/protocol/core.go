@@ -78,6 +78,7 @@ type Core struct {
 	out        Outbox
 	cluster    cluster
 	partitions []*partition
+	legacy     legacy // set before the first input, and not changed after
 
 	leaseUntil atomic.Int64
 	bytes      atomic.Int64 // held by all tables
@@ -85,15 +86,15 @@ type Core struct {
 	recovering atomic.Int32 // partitions that still wait for copies
 }
 
-// New returns a node that belongs to no cluster yet.
+// New returns a node that belongs to no cluster yet. Its driver may Restore a
+// snapshot, and must then call Begin before anything else.
 func New(now Now, cfg Config, out Outbox) *Core {
 	c := &Core{cfg: cfg, out: out}
 	random := rand.New(rand.NewPCG(cfg.Seed, uint64(cfg.Self.ID)))
 	for i := range cfg.Partitions {
 		c.partitions = append(c.partitions, newPartition(c, i, random))
 	}
-	c.cluster = cluster{core: c, self: cfg.Self, random: random, peers: map[ID]*peer{}, bootedAt: now.Timers, now: now}
-	c.cluster.handle(now, func() {})
+	c.cluster = cluster{core: c, self: cfg.Self, random: random, peers: map[ID]*peer{}, now: now}
 	return c
 }
 

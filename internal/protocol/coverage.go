@@ -33,14 +33,13 @@ type gap struct {
 }
 
 // require adds a gap for each past term that the copy is not known to hold.
-func (c *coverage) require(past []Term, self ID) {
+func (c *coverage) require(past []Term) {
 	c.gaps = slices.DeleteFunc(c.gaps, func(g gap) bool { return g.since > c.through })
 	for _, t := range past {
 		if t.Since > c.through {
 			c.gaps = append(c.gaps, gap{since: t.Since, holders: [2]ID{t.Owner, t.Backup}})
 		}
 	}
-	c.credit(self, c.dropped)
 }
 
 // credit accounts for having merged the copy of a node, as a holder of terms.
@@ -53,12 +52,12 @@ func (c *coverage) credit(holder ID, dropped uint64) {
 	}
 }
 
-// absorb accounts for having merged the whole of another node's copy. Where
+// absorb accounts for having merged a copy that reaches through some term. Where
 // that copy stands in for a gap, its own gaps come with it.
 //
 // A gap also stands for any older loss that only its holders know of. So a loss
 // that this node knows of stays, if the other copy has a gap that may hide it.
-func (c *coverage) absorb(other coverage, from, self ID) {
+func (c *coverage) absorb(other coverage) {
 	var newestFilled, newestHiding uint64
 	for _, g := range other.gaps {
 		newestHiding = max(newestHiding, g.since)
@@ -77,8 +76,6 @@ func (c *coverage) absorb(other coverage, from, self ID) {
 		}
 	}
 	c.through = max(c.through, newestFilled)
-	c.credit(self, c.dropped)
-	c.credit(from, other.dropped)
 }
 
 // waiting reports whether any gap has not been given up yet.

@@ -136,9 +136,17 @@ type change struct {
 	settled func(ID) bool
 }
 
-func foundingEpoch(partitions int, ch change) *Epoch {
-	none := Epoch{Mark: Mark{Lineage: ch.lineage}, Terms: make([][]Term, partitions)}
-	return none.next(ch)
+// foundingEpoch with a lost past follows a term that nobody holds, so that answers
+// are marked.
+func foundingEpoch(partitions int, ch change, lostPast bool) *Epoch {
+	before := Epoch{Mark: Mark{Lineage: ch.lineage}, Terms: make([][]Term, partitions)}
+	if ch.settled = func(ID) bool { return false }; lostPast {
+		before.Number = 1
+		for p := range before.Terms {
+			before.Terms[p] = []Term{{Since: 1}}
+		}
+	}
+	return before.next(ch)
 }
 
 func (e *Epoch) next(ch change) *Epoch {

@@ -13,10 +13,6 @@ const (
 	listenFor = window.Second
 	// seedWait is how long founding waits for the last few seeds.
 	seedWait = 2 * window.Second
-	// A minority goes on by itself after forkWait, or after shortForkWait if
-	// nobody is absent who could be running another majority.
-	forkWait      = 5 * window.Second
-	shortForkWait = listenFor
 )
 
 func (c *cluster) listened() bool {
@@ -81,7 +77,8 @@ func (c *cluster) founding(founders []Member) *Epoch {
 	for _, m := range founders {
 		ch.roster = admit(ch.roster, m)
 	}
-	return foundingEpoch(len(c.core.partitions), ch)
+	damaged := c.damaged || slices.ContainsFunc(c.order, func(p *peer) bool { return p.last.damaged && c.reaches(p) })
+	return foundingEpoch(len(c.core.partitions), ch, damaged)
 }
 
 // considerFork lets a lasting minority start an epoch without a vote. The wait
@@ -89,15 +86,30 @@ func (c *cluster) founding(founders []Member) *Epoch {
 // and for a moment a stale node may see only the ones that favour it.
 func (c *cluster) considerFork() {
 	present, absent := c.forkRoster()
+	if c.core.cfg.Alone {
+		absent = 0
+	}
 	if len(present) <= absent || present[0].ID != c.self.ID {
 		c.forkableAt = 0
 		return
 	}
 	c.forkableAt = cmp.Or(c.forkableAt, c.now.Timers)
-	if waited := c.now.Timers - c.forkableAt; waited >= forkWait || absent == 0 && waited >= shortForkWait {
+	if c.now.Timers-c.forkableAt >= c.forkWait(absent) {
 		lineage := Lineage{Cluster: c.epoch.Lineage.Cluster, Forks: c.epoch.Lineage.Forks + 1, Branch: c.random.Uint32()}
 		c.announce(c.epoch.next(change{lineage: lineage, roster: present, forget: c.toForget(), settled: c.settled}))
 	}
+}
+
+func (c *cluster) forkWait(absent int) Micros {
+	switch {
+	case c.core.cfg.Alone:
+		return 0
+	case absent == 0:
+		return listenFor // nobody is left who could be running a majority
+	case c.dormant:
+		return 60 * window.Second // the rest are most likely starting too
+	}
+	return 5 * window.Second
 }
 
 // forkRoster returns the nodes in reach, if none of them knows better, and how
@@ -123,9 +135,10 @@ func (c *cluster) forkRoster() (present []Member, absent int) {
 // succeeded reports that a member is dead and its successor knows of no later
 // epoch either.
 func (c *cluster) succeeded(dead *peer) bool {
-	return dead.replaced && (dead.Addr == c.self.Addr || slices.ContainsFunc(c.order, func(p *peer) bool {
-		return p.Addr == dead.Addr && c.reaches(p)
-	}))
+	return c.standing.heirs[dead.ID] != 0 || slices.Contains(c.core.legacy.boots, dead.ID) ||
+		dead.replaced && (dead.Addr == c.self.Addr || slices.ContainsFunc(c.order, func(p *peer) bool {
+			return p.Addr == dead.Addr && c.reaches(p)
+		}))
 }
 
 // withNewcomers adds the nodes in reach that are not in the roster, in order of

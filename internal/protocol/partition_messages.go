@@ -22,6 +22,8 @@ const (
 	kindChunk                                       // and back
 
 	firstPartitionKind = 16
+	// FirstForeignKind and above are free for a driver's own messages.
+	FirstForeignKind = 128
 )
 
 // maxCallLife bounds how long a peer can make this node remember a call.

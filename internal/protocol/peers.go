@@ -39,6 +39,9 @@ type heartbeat struct {
 	listened bool // it has been up long enough to be found by a running cluster
 	canFound bool
 
+	dormant      bool
+	damaged      bool // it has lost a snapshot, so a cluster that it founds has a past
+	heirOf       []ID
 	acceptLosses bool
 	// newestGap is the newest term that it lacks and may yet get. That term's
 	// copy may bring older gaps to light, so older copies must be kept.
@@ -175,9 +178,9 @@ func (c *cluster) onHeartbeat(from ID, hb heartbeat) {
 	if hb.mark == c.epoch.mark() && !hb.voted {
 		p.granted = max(p.granted, hb.echo)
 	}
-	if c.epoch.mark().supersedes(hb.mark) && c.now.Timers-p.epochSentAt >= heartbeatEvery/2 {
+	if prevails(c.epoch.mark(), c.dormant, hb.mark, hb.dormant) && c.now.Timers-p.epochSentAt >= heartbeatEvery/2 {
 		p.epochSentAt, c.scratch = c.now.Timers, c.scratch[:0]
-		appendEpochMessage(&c.scratch, c.epoch)
+		appendEpochMessage(&c.scratch, c.epoch, c.dormant)
 		c.core.out.Send(from, c.scratch)
 	}
 	if news {
@@ -218,6 +221,10 @@ func (c *cluster) renewLease() {
 	}
 }
 
+func (c *cluster) wants(p *peer) bool {
+	return slices.ContainsFunc(c.holdings.wanted, func(id ID) bool { return id == p.ID || slices.Contains(p.last.heirOf, id) })
+}
+
 // news is the part of a heartbeat that is the same for every peer.
 func (c *cluster) news() heartbeat {
 	hb := heartbeat{
@@ -226,6 +233,7 @@ func (c *cluster) news() heartbeat {
 		// The survey is what says whose copies are wanted, so it must agree.
 		settled:  c.settled(c.self.ID) && c.holdings.recovering == 0,
 		listened: c.listened(), canFound: c.canFound(), forget: slices.Clone(c.forgetting),
+		dormant: c.dormant, damaged: c.damaged, heirOf: c.core.legacy.boots,
 		acceptLosses: c.acceptingIn > 0, newestGap: c.holdings.newestGap,
 	}
 	if c.epoch != nil {
@@ -262,7 +270,7 @@ func (c *cluster) sendHeartbeats() {
 }
 
 func (c *cluster) sendHeartbeat(p *peer, hb heartbeat, replies uint8) {
-	hb.echo, hb.replies, hb.wanted = p.last.sent, replies, slices.Contains(c.holdings.wanted, p.ID)
+	hb.echo, hb.replies, hb.wanted = p.last.sent, replies, c.wants(p)
 	p.sentAt, c.scratch = c.now.Timers, c.scratch[:0]
 	hb.append(&c.scratch)
 	c.core.out.Send(p.ID, c.scratch)

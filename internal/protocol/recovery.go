@@ -1,6 +1,7 @@
 package protocol
 
 import (
+	"math"
 	"slices"
 
 	"github.com/ringfence-go/ringfence/internal/wire"
@@ -57,7 +58,8 @@ func (p *partition) enterTerm(terms []Term) {
 	}
 	past := terms[:len(terms)-1]
 	p.coverage.held = p.term.Since
-	p.coverage.require(past, p.self)
+	p.coverage.require(past)
+	p.credit(p.self, p.core.legacy, p.coverage.dropped)
 	p.recents.completeFrom = p.term.Since
 	if len(past) == 0 || p.term.Owner != p.self {
 		return
@@ -66,6 +68,17 @@ func (p *partition) enterTerm(terms []Term) {
 		p.recents.completeFrom = last.Since
 	} else {
 		p.recovery.consult, p.recovery.lastTerm = last.Owner, last.Since
+	}
+}
+
+// credit accounts for a node's copy, which may stand for earlier boots too.
+func (p *partition) credit(holder ID, inherited legacy, dropped uint64) {
+	p.coverage.credit(holder, dropped)
+	if !inherited.complete {
+		dropped = math.MaxUint64
+	}
+	for _, boot := range inherited.boots {
+		p.coverage.credit(boot, dropped)
 	}
 }
 
@@ -124,6 +137,7 @@ func (p *partition) recover() {
 
 // chooseSource picks a live holder of the newest gap: if possible this node's
 // partner in the term, so that the two end up alike, else the gap's owner.
+// Failing that, it picks a node that has a holder's snapshot.
 func (p *partition) chooseSource() (ID, extent) {
 	live := p.standing.live
 	for _, g := range slices.Backward(p.coverage.gaps) {
@@ -135,6 +149,13 @@ func (p *partition) chooseSource() (ID, extent) {
 		}
 		if source != 0 {
 			return source, wholeCopy
+		}
+	}
+	for _, g := range slices.Backward(p.coverage.gaps) {
+		for i, id := range g.holders {
+			if heir := p.standing.heirs[id]; heir != 0 && !g.tried[i] {
+				return heir, wholeCopy
+			}
 		}
 	}
 	switch {
@@ -200,6 +221,7 @@ func (p *partition) onFetch(m parkedMessage, r *wire.Reader) error {
 		recents, p.body = nil, nil
 	}
 	b.Bytes(recents)
+	p.core.legacy.append(b)
 	appendPosition(b, next)
 	b.Raw(p.body)
 	p.send(m.from)
@@ -219,7 +241,7 @@ func (p *partition) exportOpenKeys(chunk []byte) []byte {
 
 func (p *partition) onChunk(from ID, r *wire.Reader) error {
 	serial, at, covered, recents := r.Uint(), readPosition(r), readCoverage(r, p.now.Windows), r.Bytes()
-	next, chunk := readPosition(r), r.Rest()
+	theirs, next, chunk := readLegacy(r), readPosition(r), r.Rest()
 	rec := &p.recovery
 	tr := &rec.transfer
 	if r.Err() != nil || from != tr.source || serial != rec.serial || at != tr.at {
@@ -243,7 +265,9 @@ func (p *partition) onChunk(from ID, r *wire.Reader) error {
 	// A source that released its copy midway is asked again, and says so.
 	if covered.dropped == tr.coverage.dropped {
 		if tr.extent != openCalls {
-			p.coverage.absorb(tr.coverage, from, p.self)
+			p.coverage.absorb(tr.coverage)
+			p.credit(p.self, p.core.legacy, p.coverage.dropped)
+			p.credit(from, theirs, covered.dropped)
 		}
 		whole, err = p.recents.merge(p.now.Timers, tr.recents)
 	}

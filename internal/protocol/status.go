@@ -47,13 +47,13 @@ func (c *Core) Status() Status {
 	}
 	if cl.epoch != nil {
 		for _, m := range cl.epoch.Roster {
-			if m.ID != cl.self.ID && cl.suspects(cl.peers[m.ID]) {
+			if p := cl.peers[m.ID]; p != nil && (cl.suspects(p) || cl.dormant && !cl.reaches(p)) {
 				s.Absent = append(s.Absent, m)
 			} else {
 				s.Live = append(s.Live, m)
 			}
 		}
-		s.Settled = cl.epoch.has(cl.self.ID) && cl.allSettled() && !cl.epoch.Interim &&
+		s.Settled = cl.epoch.has(cl.self.ID) && cl.allSettled() && !cl.epoch.Interim && !cl.mending() &&
 			!slices.ContainsFunc(cl.epoch.Roster, cl.isLeaving)
 		for _, id := range cl.holdings.awaited {
 			if f, ok := cl.epoch.former(id); ok && !f.Forgotten && !slices.Contains(s.Awaited, f.Name) {
@@ -65,6 +65,11 @@ func (c *Core) Status() Status {
 	return s
 }
 
+// mending reports whether a lost copy is on its way back, to this node or from it.
+func (c *cluster) mending() bool {
+	return slices.ContainsFunc(c.order, func(p *peer) bool { return c.reaches(p) && (p.last.wanted || c.wants(p)) })
+}
+
 func (c *cluster) waiting(s Status) string {
 	switch {
 	case c.epoch == nil && c.seedsAnswered() < len(c.view.Seeds):
@@ -73,12 +78,17 @@ func (c *cluster) waiting(s Status) string {
 		return fmt.Sprintf("no cluster yet: expecting %d nodes", c.core.cfg.Expect)
 	case c.epoch == nil:
 		return "no cluster yet"
-	case c.standing.cutOff:
-		names := make([]string, len(s.Absent))
-		for i, m := range s.Absent {
-			names[i] = m.Name
+	case c.cutOffAt != 0:
+		var names []string
+		for _, m := range s.Absent {
+			if !c.succeeded(c.peers[m.ID]) {
+				names = append(names, m.Name)
+			}
 		}
-		return "no majority: cannot reach " + strings.Join(names, ", ")
+		if len(names) == 0 {
+			return "resuming"
+		}
+		return "no majority: waiting for " + strings.Join(names, ", ") + " (forget a node that is gone for good)"
 	case c.epoch.has(c.self.ID) || c.leaving:
 		return ""
 	}

@@ -31,14 +31,16 @@ type Store interface {
 
 // An Engine is a calls.Backend that applies rules to a store.
 type Engine struct {
-	store Store
-	wall  func() time.Time
-	rules atomic.Pointer[Set]
+	store  Store
+	wall   func() time.Time
+	rules  atomic.Pointer[Set]
+	denied deniedKeys
 }
 
 // NewEngine checks the rules. A nil clock means real time.
 func NewEngine(rules []ringfence.Rule, clock ringfence.Clock, store Store) (*Engine, error) {
 	e := &Engine{store: store, wall: time.Now}
+	e.rules.Store(&Set{undeclared: &Rule{counters: &counters{}}})
 	if clock != nil {
 		e.wall = clock.Wall
 	}
@@ -47,7 +49,7 @@ func NewEngine(rules []ringfence.Rule, clock ringfence.Clock, store Store) (*Eng
 
 // SetRules replaces the rules, unless they are wrong.
 func (e *Engine) SetRules(rules []ringfence.Rule) error {
-	set, err := New(rules)
+	set, err := e.rules.Load().next(rules)
 	if err == nil {
 		e.rules.Store(set)
 	}
@@ -64,7 +66,11 @@ func (e *Engine) Do(ctx context.Context, op window.Op, req ringfence.Request) (r
 	if err := cmp.Or(e.store.Usable(), ctx.Err()); err != nil {
 		return ringfence.Decision{}, err
 	}
-	return e.ask(ctx, &p)
+	d, err := e.ask(ctx, &p)
+	if err == nil && op == window.Take {
+		e.count(p.rule, &req, &d)
+	}
+	return d, err
 }
 
 // A part is one request, and the last answer to it.
@@ -93,7 +99,17 @@ func (e *Engine) All(ctx context.Context, reqs []ringfence.Request) (ringfence.D
 	if err = cmp.Or(err, e.store.Usable(), ctx.Err()); err != nil {
 		return nil, err
 	}
-	ds := make(ringfence.Decisions, len(parts))
+	ds, err := e.chargeAll(ctx, parts)
+	for i, allowed := 0, ds.Allowed(); i < len(ds); i++ {
+		if ds[i].Allowed == allowed {
+			e.count(parts[i].rule, &reqs[i], &ds[i])
+		}
+	}
+	return ds, err
+}
+
+func (e *Engine) chargeAll(ctx context.Context, parts []part) (ds ringfence.Decisions, err error) {
+	ds = make(ringfence.Decisions, len(parts))
 	if len(parts) > 1 {
 		if err := e.peekAll(ctx, parts, ds, -1); err != nil {
 			return nil, err

@@ -23,15 +23,17 @@ type Rule struct {
 	Policy ringfence.Policy
 	Shadow bool
 
-	limits limits
+	counters *counters
+	limits   limits
 	// An override without limits is unlimited.
 	exact, prefixes map[string]limits
 	prefixLengths   []int // longest first
 }
 
-// New checks the rules and copies them.
-func New(rules []ringfence.Rule) (*Set, error) {
-	s := &Set{byName: make(map[string]*Rule, len(rules)), undeclared: &Rule{}}
+// next checks the rules and copies them, with the counters that this set has for them.
+func (s *Set) next(rules []ringfence.Rule) (*Set, error) {
+	before := s.byName
+	s = &Set{byName: make(map[string]*Rule, len(rules)), undeclared: s.undeclared}
 	for _, r := range rules {
 		if err := r.Validate(); err != nil {
 			return nil, err
@@ -40,6 +42,9 @@ func New(rules []ringfence.Rule) (*Set, error) {
 			return nil, fmt.Errorf("two rules are named %q", r.Name)
 		}
 		s.byName[r.Name] = compile(r)
+		if old := before[r.Name]; old != nil {
+			s.byName[r.Name].counters = old.counters
+		}
 	}
 	return s, nil
 }
@@ -47,7 +52,7 @@ func New(rules []ringfence.Rule) (*Set, error) {
 func compile(r ringfence.Rule) *Rule {
 	c := &Rule{
 		Name: r.Name, Local: r.Scope == ringfence.Local, Policy: r.OnDegraded, Shadow: r.Shadow,
-		limits: convert(r.Limits),
+		limits: convert(r.Limits), counters: &counters{},
 	}
 	if len(r.Overrides) == 0 {
 		return c

@@ -36,6 +36,12 @@ func (s *Server) routes() map[string]route {
 		"/json":            {http.MethodPost, deciding, s.envoyJSON},
 		"/v1/cluster":      {http.MethodGet, trusted, s.cluster},
 		"/v1/forget":       {http.MethodPost, admin, s.forget},
+		"/v1/stats":        {http.MethodGet, trusted, s.stats},
+		"/v1/lookup":       {http.MethodPost, admin, s.lookUp},
+		"/metrics":         {http.MethodGet, trusted, s.metrics},
+		"/":                pageFile("status.html"),
+		"/status.css":      pageFile("status.css"),
+		"/status.js":       pageFile("status.js"),
 		"/healthz":         {http.MethodGet, anyone, s.healthz},
 		"/readyz":          {http.MethodGet, anyone, s.readyz},
 	}

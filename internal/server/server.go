@@ -38,6 +38,8 @@ const (
 // A Cluster is what an operator can see and do.
 type Cluster interface {
 	Status() node.Status
+	Reports(context.Context) []node.Report
+	Holders(rule, key string) (owner, backup string)
 	Forget(name string) error
 	AcceptLosses() error
 }
@@ -48,6 +50,7 @@ type Config struct {
 	Cluster    Cluster
 	HTTP, GRPC net.Listener
 	Access     Access
+	Metrics    http.Handler
 	// Rules gives the rules that are in force now.
 	Rules func() *config.Config
 	Envoy envoy.Options

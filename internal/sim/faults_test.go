@@ -57,6 +57,8 @@ func (w *world) gentleFault() {
 	w.random.Shuffle(len(nodes), func(i, j int) { nodes[i], nodes[j] = nodes[j], nodes[i] })
 	victim := nodes[0]
 	switch kind := w.random.IntN(8); {
+	case w.disks && w.chance(0.2):
+		w.restartAll(nodes)
 	case len(nodes) == 1 || kind == 0 && len(nodes) < maxNodes:
 		for range 1 + w.random.IntN(min(3, maxNodes-len(nodes))) {
 			w.join()
@@ -138,7 +140,9 @@ func (w *world) wildFault() {
 	victim, side := nodes[0], 1+w.random.IntN((len(nodes)+1)/2)
 	switch w.random.IntN(12) {
 	case 0:
-		victim.crash(w.chance(0.5))
+		for _, n := range nodes[:pick(w, []int{1, 1, 1, 1, len(nodes)})] {
+			n.crash(w.chance(0.5))
+		}
 	case 1:
 		victim.crash(w.chance(0.5))
 		w.run(w.between(0, 500*ms))

@@ -39,7 +39,11 @@ func (w *world) ask(q window.Query, then func(res protocol.Result, tries int64))
 		return
 	}
 	n, c := pick(w, nodes), &protocol.Call{Query: q}
-	c.Done = func() { w.after(0, func() { then(c.Result, int64(c.Tries())) }) }
+	c.Done = func() {
+		if !n.dead {
+			w.after(0, func() { then(c.Result, int64(c.Tries())) })
+		}
+	}
 	n.core.Submit(n.now(), c)
 }
 

@@ -74,6 +74,9 @@ func (n *node) call(r *rule, key string, cost int64) {
 	c.Query = window.Query{Rule: r.name, Key: key, Cost: cost, Limits: []window.Limit{r.limit}}
 	c.Policy = r.policy
 	c.Done = func() {
+		if n.dead {
+			return
+		}
 		took := w.now - c.seen.Start
 		c.seen.Allowed, c.seen.Degraded = c.Result.Allowed, c.Result.Cause != protocol.Exact
 		// In a mere handoff no call is charged twice, but one that ends up denied

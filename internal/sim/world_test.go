@@ -51,6 +51,7 @@ type world struct {
 	seeds      []string
 	nodes      []*node // every boot so far
 	byID       map[protocol.ID]*node
+	disks      bool
 	hosts      int
 	network    network
 	load       load
@@ -68,6 +69,7 @@ func newWorld(seed uint64, partitions int) *world {
 		random: rand.New(rand.NewPCG(seed, 0)), partitions: partitions, byID: map[protocol.ID]*node{},
 		epochs: map[protocol.Mark]*protocol.Epoch{}, trace: xxhash.New(),
 	}
+	w.disks = seed%2 == 0
 	w.network = network{cuts: map[route]bool{}, streams: map[[2]protocol.ID]*stream{}, delay: w.between(100*time.Microsecond, 5*ms)}
 	return w
 }
@@ -127,6 +129,7 @@ type node struct {
 	leaveBy      time.Duration
 	// troubled nodes may answer late or degraded without breaking a promise.
 	troubled bool
+	disk     disk
 	mark     protocol.Mark
 	open     []*openCall
 }
@@ -136,7 +139,10 @@ func (w *world) newHost() string {
 	return fmt.Sprint("h", w.hosts)
 }
 
+// start restores the snapshot that the last boot at that address left, if the
+// world has disks.
 func (w *world) start(name, addr string) *node {
+	predecessor := w.at(addr)
 	n := &node{
 		Member: protocol.Member{ID: protocol.ID(w.random.Uint64() | 1), Name: name, Addr: addr}, world: w,
 		offset: protocol.Now{Timers: window.Span(w.between(sec, time.Hour)), Windows: window.Span(w.between(sec, 1000*time.Hour))},
@@ -146,10 +152,14 @@ func (w *world) start(name, addr string) *node {
 		Self: n.Member, Partitions: w.partitions, Timeout: 3 * window.Second, MaxBytes: 1 << 30,
 		ClusterID: w.random.Uint64N(1 << 40), Seed: w.random.Uint64(),
 	}, n)
+	n.core.Begin(n.now(), n.restore(predecessor))
 	w.nodes, w.byID[n.ID] = append(w.nodes, n), n
 	w.logf("start %s at %s as %x", name, addr, n.ID)
 	n.every(protocol.TickEvery.Duration(), n.tick)
 	n.every(250*ms, n.discover)
+	if w.disks {
+		n.every(2*sec, func() { n.save(false) })
+	}
 	return n
 }
 
@@ -192,6 +202,8 @@ func (n *node) tick() {
 			w.failf("%s did not hand over in time", n.Name)
 		}
 		n.crash(false)
+		n.core.Stop(n.now())
+		n.save(true)
 	}
 }
 

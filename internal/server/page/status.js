@@ -1,0 +1,177 @@
+// Keys and names are users' text. They reach the page through text nodes only.
+
+const POINTS = 60;
+const $ = (id) => document.getElementById(id);
+const count = (n) => Math.round(n).toLocaleString("en");
+
+const series = new Map(); // rates by rule, oldest first
+let previous = null;
+
+function element(tag, properties, ...children) {
+  const node = Object.assign(document.createElement(tag), properties);
+  node.append(...children);
+  return node;
+}
+
+const cell = (...children) => element("td", {}, ...children);
+const numberCell = (text) => element("td", { className: "number" }, text);
+
+function size(bytes) {
+  const power = Math.min(3, Math.floor(Math.log2(Math.max(bytes, 1)) / 10));
+  return `${(bytes / 1024 ** power).toFixed(power ? 1 : 0)} ${["B", "KiB", "MiB", "GiB"][power]}`;
+}
+
+function span(ms) {
+  const [length, unit] = [[864e5, "d"], [36e5, "h"], [6e4, "min"], [1e3, "s"]].find(([length]) => ms >= length) ?? [1, "ms"];
+  return `${Number((ms / length).toFixed(1))} ${unit}`;
+}
+
+async function call(path, body) {
+  const token = sessionStorage.getItem("token");
+  const response = await fetch(path, {
+    method: body ? "POST" : "GET",
+    body: body && JSON.stringify(body),
+    headers: token ? { Authorization: `Bearer ${token}` } : {},
+    signal: AbortSignal.timeout(5000),
+  });
+  const answer = await response.json();
+  if (!response.ok) throw Object.assign(new Error(answer.error), { status: response.status });
+  return answer;
+}
+
+function showState(text, good, problem) {
+  Object.assign($("state"), { textContent: text, className: good ? "badge good" : "badge" });
+  Object.assign($("problem"), { textContent: problem, hidden: !problem });
+}
+
+function askForToken(reason) {
+  $("sign-in").hidden = !reason;
+  $("token-reason").textContent = reason;
+}
+
+function showMembers(nodes) {
+  const here = nodes[0].status;
+  const awaited = [...new Set(nodes.flatMap((n) => n.status.awaited ?? []))];
+  const lost = nodes.some((n) => n.status.lost > 0);
+  const problems = [here.waiting, lost && `Some counts are lost, so answers on them are degraded. They were on: ${awaited.join(", ") || "earlier nodes"}.`];
+  showState(here.waiting ? "waiting" : lost ? "counts lost" : here.settled ? "settled" : "settling", here.settled && !lost, problems.filter(Boolean).join("\n"));
+  $("summary").textContent = `epoch ${here.epoch}, as seen from ${here.name}`;
+
+  const partitions = [...here.members, ...(here.absent ?? [])].reduce((sum, m) => sum + m.owns, 0) || 1;
+  const row = (member, absent) => {
+    const status = nodes.find((n) => n.status.name === member.name)?.status;
+    return element("tr", {},
+      cell(member.name, absent ? element("span", { className: "denied" }, " (out of reach)") : ""), cell(member.addr),
+      cell(element("progress", { max: partitions, value: member.owns }), `${count(100 * member.owns / partitions)}%`),
+      numberCell(status ? count(status.keys) : "?"), numberCell(status ? size(status.memory_bytes) : "?"));
+  };
+  $("members").replaceChildren(...here.members.map((m) => row(m, false)), ...(here.absent ?? []).map((m) => row(m, true)));
+}
+
+// Each node is compared with itself, so one that leaves or restarts makes no spike.
+function recordRates(nodes, at) {
+  const totals = new Map(nodes.map((n) => [n.status.name, new Map(n.stats.rules.map((r) => [r.rule, r]))]));
+  const rates = new Map();
+  for (const [name, rules] of totals) {
+    for (const [rule, now] of rules) {
+      const before = previous?.totals.get(name)?.get(rule) ?? now;
+      const rate = (field) => 1000 * Math.max(0, now[field] - before[field]) / (at - (previous?.at ?? 0));
+      const sum = rates.get(rule) ?? { allowed: 0, denied: 0, would_deny: 0 };
+      for (const field of Object.keys(sum)) sum[field] += rate(field);
+      if (rule || now.allowed + now.denied > 0) rates.set(rule, sum);
+    }
+  }
+  for (const rule of series.keys()) if (!rates.has(rule)) series.delete(rule);
+  for (const [rule, rate] of rates) series.set(rule, [...(series.get(rule) ?? []), rate].slice(-POINTS));
+  previous = { totals, at };
+}
+
+function svg(tag, attributes, ...children) {
+  const node = document.createElementNS("http://www.w3.org/2000/svg", tag);
+  for (const [name, value] of Object.entries(attributes)) node.setAttribute(name, value);
+  node.append(...children);
+  return node;
+}
+
+function chart(rule, points) {
+  const peak = Math.max(...points.map((p) => p.allowed + p.denied + p.would_deny));
+  const height = (rate) => 100 * rate / (peak || 1);
+  const bars = points.flatMap((p, i) => {
+    const x = POINTS - points.length + i, allowed = height(p.allowed), denied = height(p.denied + p.would_deny);
+    return [
+      svg("rect", { class: "allowed", x, y: 100 - allowed, width: 0.8, height: allowed }),
+      svg("rect", { class: "denied", x, y: 100 - allowed - denied, width: 0.8, height: denied }),
+    ];
+  });
+  const last = points.at(-1);
+  return element("div", {},
+    element("h3", {}, rule || "(undeclared rules)"),
+    element("div", { className: "legend" },
+      element("span", { className: "allowed" }, `${count(last.allowed)} admitted`),
+      element("span", { className: "denied" }, last.would_deny ? `${count(last.would_deny)} would be denied` : `${count(last.denied)} denied`),
+      element("span", { className: "quiet" }, `peak ${count(peak)}`)),
+    svg("svg", { viewBox: `0 0 ${POINTS} 100`, preserveAspectRatio: "none", "aria-hidden": true }, ...bars));
+}
+
+function showKeys(mostDenied) {
+  for (const section of document.querySelectorAll(".admin")) section.hidden = !mostDenied;
+  askForToken(mostDenied ? "" : "Keys are shown only with the admin token.");
+  const rules = [...series.keys()].filter(Boolean);
+  if (rules.join("\n") !== [...$("rule").options].map((o) => o.value).join("\n")) {
+    $("rule").replaceChildren(...rules.map((rule) => element("option", { value: rule }, rule)));
+  }
+  const rows = (mostDenied ?? []).slice(0, 10).map(({ rule, key, denied }) => {
+    const onclick = () => {
+      [$("rule").value, $("key").value] = [rule, key];
+      lookUp(rule, key);
+    };
+    return element("tr", {}, cell(rule), cell(element("button", { className: "key", onclick }, key)), numberCell(count(denied)));
+  });
+  $("denied").replaceChildren(...rows.length ? rows : [element("tr", {}, element("td", { colSpan: 3, className: "quiet" }, "None."))]);
+}
+
+async function lookUp(rule, key) {
+  let facts;
+  try {
+    const d = await call("v1/lookup", { rule, key });
+    const per = d.in_flight ? "in flight" : `per ${span(d.window_ms)}`;
+    facts = {
+      "Key": key,
+      "Used": d.window_ms ? `${count(d.limit - d.remaining)} of ${count(d.limit)} ${per}${d.degraded ? " (degraded)" : ""}` : "unlimited",
+      "Next call": d.allowed ? "passes" : `denied for ${span(d.retry_after_ms)}`,
+      "Whole again": d.reset_after_ms ? `in ${span(d.reset_after_ms)}` : "now",
+      "Owner": d.owner || "none",
+      "Backup": d.backup || "none",
+    };
+  } catch (error) {
+    facts = { "Error": error.message };
+  }
+  $("usage").replaceChildren(...Object.entries(facts).flatMap(([name, value]) => [element("dt", {}, name), element("dd", {}, value)]));
+}
+
+async function refresh() {
+  try {
+    const overview = await call("v1/stats");
+    showMembers(overview.nodes);
+    recordRates(overview.nodes, performance.now());
+    $("rules").replaceChildren(...[...series].map(([rule, points]) => chart(rule, points)));
+    showKeys(overview.most_denied);
+    document.querySelector("main").hidden = false;
+  } catch (error) {
+    const refused = error.status === 401;
+    showState(refused ? "locked" : "no answer", false, refused && !sessionStorage.getItem("token") ? "" : error.message);
+    askForToken(refused ? "This node needs an API token." : "");
+  }
+  setTimeout(refresh, 1000);
+}
+
+$("sign-in").onsubmit = (event) => {
+  event.preventDefault();
+  sessionStorage.setItem("token", $("token").value.replace(/[^ -~]/g, "").trim());
+  $("token").value = "";
+};
+$("look-up").onsubmit = (event) => {
+  event.preventDefault();
+  lookUp($("rule").value, $("key").value);
+};
+refresh();

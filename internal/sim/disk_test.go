@@ -1,0 +1,66 @@
+package sim
+
+import (
+	"slices"
+	"time"
+
+	"github.com/ringfence-go/ringfence/internal/protocol"
+	"github.com/ringfence-go/ringfence/window"
+)
+
+type savedFrame struct {
+	at    time.Duration
+	frame []byte
+}
+
+type disk struct {
+	frames []savedFrame
+	final  bool
+}
+
+func (n *node) save(final bool) {
+	whole := final || n.world.chance(0.3)
+	if n.disk.final = final; whole {
+		n.disk.frames = nil
+	}
+	for saver := n.core.Save(whole); n.world.disks; {
+		frame := saver.Next(n.now())
+		if frame == nil {
+			return
+		} else if len(frame) > 0 {
+			n.disk.frames = append(n.disk.frames, savedFrame{n.world.now, slices.Clone(frame)})
+		}
+	}
+}
+
+func (n *node) restore(predecessor *node) (saved protocol.Saved) {
+	if predecessor == nil {
+		return saved
+	}
+	n.disk.frames = predecessor.disk.frames
+	for _, f := range n.disk.frames {
+		if err := n.core.Restore(n.now(), window.Span(n.world.now-f.at), f.frame, &saved); err != nil {
+			n.world.failf("%s cannot restore: %v", n.Name, err)
+		}
+	}
+	saved.Final = predecessor.disk.final
+	return saved
+}
+
+// restartAll stops every node and starts it again, each in an order of its own.
+// Nothing may be lost, and nothing marked once all are back.
+func (w *world) restartAll(nodes []*node) {
+	w.drain()
+	for _, n := range nodes {
+		n.leave()
+		w.run(pick(w, []time.Duration{0, 0, 10 * ms, 300 * ms}))
+	}
+	w.runUntil(16*sec, func() bool { return len(w.running()) == 0 })
+	w.random.Shuffle(len(nodes), func(i, j int) { nodes[i], nodes[j] = nodes[j], nodes[i] })
+	for _, n := range nodes {
+		w.start(n.Name, n.Addr)
+		w.run(pick(w, []time.Duration{0, 0, 300 * ms, 4 * sec}))
+	}
+	w.mustSettle(15*sec, "restarting all")
+	w.load.paused = false
+}

@@ -1,0 +1,92 @@
+// Package promlimit exports a limiter's metrics to Prometheus. The number of series
+// depends on the declared rules alone, never on keys or requests.
+package promlimit
+
+import (
+	"context"
+	"time"
+
+	"github.com/prometheus/client_golang/prometheus"
+
+	"github.com/ringfence-go/ringfence"
+	"github.com/ringfence-go/ringfence/internal/calls"
+	"github.com/ringfence-go/ringfence/node"
+)
+
+// A Source is a *node.Node or a *redislimit.Limiter.
+type Source interface {
+	Stats() ringfence.Stats
+}
+
+// NewCollector reads the source at each scrape, and adds nothing to its calls.
+func NewCollector(source Source) prometheus.Collector {
+	return prometheus.CollectorFunc(func(out chan<- prometheus.Metric) {
+		collectStats(out, source.Stats())
+		if n, isNode := source.(interface{ Status() node.Status }); isNode {
+			collectStatus(out, n.Status())
+		}
+	})
+}
+
+func desc(name, help string, labels ...string) *prometheus.Desc {
+	return prometheus.NewDesc("ringfence_"+name, help, labels, nil)
+}
+
+func collectStats(out chan<- prometheus.Metric, s ringfence.Stats) {
+	count := func(d *prometheus.Desc, n int64, labels ...string) {
+		out <- prometheus.MustNewConstMetric(d, prometheus.CounterValue, float64(n), labels...)
+	}
+	decisions := desc("decisions_total", "Decisions on calls made here. The rule is empty for undeclared ones.", "rule", "outcome")
+	degraded := desc("degraded_decisions_total", "Those of the decisions that were not exact.", "rule")
+	for _, r := range s.Rules {
+		count(decisions, r.Allowed, r.Rule, "allowed")
+		count(decisions, r.Denied, r.Rule, "denied")
+		count(decisions, r.WouldDeny, r.Rule, "would_deny")
+		count(degraded, r.Degraded, r.Rule)
+	}
+	causes := desc("degraded_total", "Answers to any call that were not exact, by cause.", "cause")
+	for cause, n := range s.DegradedBy {
+		count(causes, n, cause)
+	}
+}
+
+func collectStatus(out chan<- prometheus.Metric, s node.Status) {
+	gauge := func(name, help string, value int64) {
+		out <- prometheus.MustNewConstMetric(desc(name, help), prometheus.GaugeValue, float64(value))
+	}
+	one := map[bool]int64{true: 1}
+	gauge("ready", "Whether this node has joined and has its copies.", one[s.Ready])
+	gauge("settled", "Whether every partition has both its copies.", one[s.Settled])
+	gauge("members", "Live members of the cluster.", int64(len(s.Members)))
+	gauge("absent_members", "Members of the roster that this node cannot reach.", int64(len(s.Absent)))
+	gauge("epoch", "The number of the cluster's epoch.", int64(s.Epoch))
+	gauge("unsettled_partitions", "This node's partitions that wait for a copy.", int64(s.Recovering))
+	gauge("lost_partitions", "This node's partitions that have lost counts.", int64(s.Lost))
+	gauge("keys", "Keys held, as owner or backup.", int64(s.Keys))
+	gauge("memory_bytes", "Memory that counts take.", s.MemoryBytes)
+	gauge("memory_cap_bytes", "The cap on that. New keys are refused from two thirds of it.", s.MemoryCap)
+	gauge("snapshots_damaged", "Snapshot files that were set aside at the start.", s.SnapshotsDamaged)
+	out <- prometheus.MustNewConstMetric(desc("snapshot_failures_total", "Snapshots that could not be written."), prometheus.CounterValue, float64(s.SnapshotFailures))
+}
+
+// Timed wraps any Limiter, and returns the collector of its latency and errors.
+func Timed(l ringfence.Limiter) (ringfence.Limiter, prometheus.Collector) {
+	latency := prometheus.NewHistogramVec(prometheus.HistogramOpts{
+		Name: "ringfence_call_duration_seconds", Help: "How long calls took, by kind of call.",
+		Buckets: []float64{25e-6, 100e-6, 250e-6, 1e-3, 2.5e-3, 5e-3, 0.01, 0.02, 0.05, 0.25, 1, 2.5},
+	}, []string{"call"})
+	failures := prometheus.NewCounter(prometheus.CounterOpts{Name: "ringfence_call_errors_total", Help: "Calls that ended in an error."})
+	timed := calls.Observe(l, func(ctx context.Context, name string, _ []ringfence.Request, next func(context.Context) (ringfence.Decision, error)) {
+		began := time.Now()
+		if _, err := next(ctx); err != nil {
+			failures.Inc()
+		}
+		latency.WithLabelValues(name).Observe(time.Since(began).Seconds())
+	})
+	return timed, both{latency, failures}
+}
+
+type both [2]prometheus.Collector
+
+func (b both) Describe(out chan<- *prometheus.Desc) { b[0].Describe(out); b[1].Describe(out) }
+func (b both) Collect(out chan<- prometheus.Metric) { b[0].Collect(out); b[1].Collect(out) }
