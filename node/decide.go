@@ -43,7 +43,7 @@ func (n *Node) decide(ctx context.Context, rule *ruleset.Rule, q *window.Query) 
 	if rule.Local {
 		return n.core.DecideLocal(now, q, rule.Policy)
 	}
-	if res, ok := n.core.DecideAlone(now, q, rule.Policy); ok {
+	if res, ok := n.core.DecideAtOnce(now, q, rule.Policy); ok {
 		return res
 	}
 	w, _ := n.waiters.Get().(*waiter)

@@ -108,7 +108,8 @@ type Query struct {
 	Rule, Key string
 	Cost      int64
 	Limits    []Limit
-	// Undoable asks for a receipt of all that is charged. A slot always gets one.
+	// Undoable asks for a receipt of all that is charged. A slot always gets one. On a
+	// Peek it says that such a charge is to follow.
 	Undoable bool
 	Receipt  string
 }

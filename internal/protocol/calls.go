@@ -39,6 +39,7 @@ type Call struct {
 
 	partition          *partition
 	id                 uint64
+	madeAt             Now
 	deadline, resendAt Micros
 	firstStamp         stamp
 	tries              int
@@ -58,15 +59,22 @@ func (c *Core) DecideLocal(now Now, q *window.Query, policy ringfence.Policy) Re
 	return Result{Verdict: p.local.Apply(p.now.Windows, q, nil)}
 }
 
-// DecideAlone answers at once if this node is a cluster of one.
-func (c *Core) DecideAlone(now Now, q *window.Query, policy ringfence.Policy) (res Result, ok bool) {
+// DecideAtOnce answers if no other node need be asked: this node is a cluster of
+// one, or knows that the call is denied.
+func (c *Core) DecideAtOnce(now Now, q *window.Query, policy ringfence.Policy) (res Result, ok bool) {
 	p := c.partitionOf(q)
-	p.lock(now)
-	defer p.unlock()
-	if p.term.Backup != 0 || !p.serving() || p.share.Len() > 0 && q.Op >= window.Renew {
+	if !c.alone.Load() && (int64(now.Timers) >= p.denials.until.Load() || !repeatable(q)) {
 		return res, false
 	}
-	return p.decide(q, policy, nil), true
+	p.lock(now)
+	defer p.unlock()
+	if p.term.Backup == 0 && p.serving() && (p.share.Len() == 0 || q.Op < window.Renew) {
+		return p.decide(q, policy, nil), true
+	}
+	if repeatable(q) {
+		res.Verdict, ok = p.denials.find(p.now, q)
+	}
+	return res, ok
 }
 
 // Submit starts a call, which ends within the configured timeout.
@@ -74,7 +82,7 @@ func (c *Core) Submit(now Now, call *Call) {
 	p := c.partitionOf(&call.Query)
 	p.lock(now)
 	defer p.unlock()
-	call.partition, call.deadline, call.tries = p, p.now.Timers+c.cfg.Timeout, 0
+	call.partition, call.madeAt, call.deadline, call.tries = p, p.now, p.now.Timers+c.cfg.Timeout, 0
 	p.calls.add(call)
 	if res, done := p.amendShare(&call.Query); done {
 		p.end(call, res)
@@ -109,6 +117,7 @@ func (c *Core) Abandon(now Now, call *Call) {
 
 func (p *partition) end(call *Call, res Result) {
 	p.calls.remove(call.id)
+	p.denials.learn(p.now, call, &res)
 	call.Result = res
 	call.Done()
 }

@@ -165,6 +165,7 @@ func (c *cluster) adopt(e *Epoch, dormant bool) {
 	if !prevails(e.Mark, dormant, c.epoch.mark(), c.dormant) {
 		return
 	}
+	c.core.alone.Store(len(e.Roster) == 1)
 	c.dormant = dormant && !e.has(c.self.ID)
 	for _, p := range c.order {
 		p.granted = 0

@@ -80,6 +80,7 @@ type Core struct {
 	partitions []*partition
 	legacy     legacy // set before the first input, and not changed after
 
+	alone      atomic.Bool // the roster has one member
 	leaseUntil atomic.Int64
 	bytes      atomic.Int64 // held by all tables
 	chunkAt    atomic.Int64 // when any partition last got a part of a copy

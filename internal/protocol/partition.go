@@ -43,6 +43,7 @@ type partition struct {
 	recovery recovery
 	recents  recents
 	calls    callQueue
+	denials  denials
 	offer    offer
 
 	parked      []parkedMessage

@@ -158,7 +158,7 @@ func (e *Engine) peekAll(ctx context.Context, parts []part, ds ringfence.Decisio
 	errs := make([]error, len(parts))
 	calls.Together(len(parts), func(i int) {
 		if p := &parts[i]; i != except {
-			p.query.Op, p.query.Undoable, p.query.Receipt = window.Peek, false, ""
+			p.query.Op, p.query.Undoable, p.query.Receipt = window.Peek, except < 0, ""
 			ds[i], errs[i] = e.ask(patience(ctx, p), p)
 		}
 	})

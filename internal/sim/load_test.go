@@ -93,7 +93,12 @@ func (n *node) call(r *rule, key string, cost int64) {
 		}
 	}
 	n.open = append(n.open, c)
-	n.core.Submit(n.now(), &c.Call)
+	if res, ok := n.core.DecideAtOnce(n.now(), &c.Query, c.Policy); ok {
+		c.Result = res
+		c.Done()
+	} else {
+		n.core.Submit(n.now(), &c.Call)
+	}
 }
 
 func (n *node) endCall(c *openCall) {
