@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"runtime"
 	"time"
 
 	"github.com/ringfence-go/ringfence"
@@ -13,6 +14,26 @@ import (
 	"github.com/ringfence-go/ringfence/internal/ruleset"
 	"github.com/ringfence-go/ringfence/window"
 )
+
+// Allow is the [ringfence.Limiter]'s. It does what the engine does for every other
+// call, without the layers: they would double the cost of a decision in memory.
+func (n *Node) Allow(ctx context.Context, req ringfence.Request) (d ringfence.Decision, err error) {
+	var (
+		q   window.Query
+		res protocol.Result
+	)
+	rule, err := n.engine.Resolve(&req, &q)
+	if err != nil || len(q.Limits) == 0 || n.closing.Load() || ctx.Err() != nil {
+		return n.limiter.Allow(ctx, req)
+	}
+	if err = n.decide(ctx, &res, rule, &q); err == nil {
+		err = rule.Report(&d, &q, &res.Verdict, res.Cause != protocol.Exact)
+	}
+	if err == nil {
+		n.engine.Count(rule, &req, &d)
+	}
+	return d, err
+}
 
 // store is the node as its rules see it.
 type store Node
@@ -25,38 +46,54 @@ func (s *store) Usable() error {
 }
 
 func (s *store) Decide(ctx context.Context, rule *ruleset.Rule, q window.Query) (ruleset.Answer, error) {
-	switch res := (*Node)(s).decide(ctx, rule, &q); res.Cause {
-	case protocol.Stopped:
-		return ruleset.Answer{}, cmp.Or(ctx.Err(), ringfence.ErrClosed)
-	case protocol.Unanswered:
-		return ruleset.Answer{}, fmt.Errorf("%w: the key's owner did not confirm the call", ringfence.ErrUnavailable)
+	var res protocol.Result
+	err := (*Node)(s).decide(ctx, &res, rule, &q)
+	return ruleset.Answer{Verdict: res.Verdict, Degraded: res.Cause != protocol.Exact, Unreached: res.Cause == protocol.TimedOut}, err
+}
+
+func (n *Node) decide(ctx context.Context, res *protocol.Result, rule *ruleset.Rule, q *window.Query) error {
+	now := n.clock.now()
+	if !n.core.DecideAtOnce(res, now, q, rule.Policy, rule.Local) {
+		n.submit(ctx, res, now, q, rule.Policy)
+	} else if res.Repeats > floodRepeats {
+		n.giveWay(now, res.Repeats)
+	}
+	switch res.Cause {
 	case protocol.Exact:
-		return ruleset.Answer{Verdict: res.Verdict}, nil
+	case protocol.Stopped:
+		return cmp.Or(ctx.Err(), ringfence.ErrClosed)
+	case protocol.Unanswered:
+		return fmt.Errorf("%w: the key's owner did not confirm the call", ringfence.ErrUnavailable)
 	default:
-		s.degraded[res.Cause].Add(1)
-		return ruleset.Answer{Verdict: res.Verdict, Degraded: true, Unreached: res.Cause == protocol.TimedOut}, nil
+		n.degraded[res.Cause].Add(1)
+	}
+	return nil
+}
+
+// floodRepeats is how often a denial is repeated, within a tenth of a second, before
+// its callers give way.
+const floodRepeats = 2048
+
+// giveWay keeps callers that spin on a repeated denial from starving everything else.
+// They never block, and Go looks at sockets only every 10 ms unless a core is idle.
+func (n *Node) giveWay(now protocol.Now, repeats uint32) {
+	if repeats%8 == 0 && n.core.Admitting(now) {
+		time.Sleep(time.Millisecond)
+	} else if repeats%256 == 0 {
+		runtime.Gosched()
 	}
 }
 
-func (n *Node) decide(ctx context.Context, rule *ruleset.Rule, q *window.Query) protocol.Result {
-	now := n.clock.now()
-	if rule.Local {
-		return n.core.DecideLocal(now, q, rule.Policy)
-	}
-	if res, ok := n.core.DecideAtOnce(now, q, rule.Policy); ok {
-		return res
-	}
+func (n *Node) submit(ctx context.Context, res *protocol.Result, now protocol.Now, q *window.Query, policy ringfence.Policy) {
 	w, _ := n.waiters.Get().(*waiter)
 	if w == nil {
 		w = newWaiter()
 	}
-	w.Query, w.Policy = *q, rule.Policy
+	w.Query, w.Policy = *q, policy
 	n.core.Submit(now, &w.Call)
 	n.await(ctx, w)
-	res := w.Result
-	w.Query = window.Query{}
+	*res, w.Query = w.Result, window.Query{}
 	n.waiters.Put(w)
-	return res
 }
 
 // A waiter is a call that a goroutine can block on.

@@ -4,24 +4,54 @@ import "github.com/ringfence-go/ringfence/internal/wire"
 
 // Apply runs one query. If patch is not nil, whatever changed is appended to
 // it in the form that Merge reads.
-func (t *Table) Apply(now Micros, q *Query, patch *[]byte) Verdict {
-	st := step{table: t, now: now, patch: (*wire.Buffer)(patch)}
+func (t *Table) Apply(now Micros, q *Query, patch *[]byte) (v Verdict) {
+	t.ApplyInto(&v, now, q, patch)
+	return v
+}
+
+// ApplyInto is Apply for a hot path, where copying a verdict from call to call
+// costs as much as reaching it. The verdict must be zero.
+func (t *Table) ApplyInto(v *Verdict, now Micros, q *Query, patch *[]byte) {
 	hash := t.hash(q.Rule, q.Key)
 	rec := t.find(hash, q.Rule, q.Key)
+	if rec != nil && t.admitPlainly(v, rec, now, q, patch) {
+		return
+	}
+	st := step{table: t, now: now, patch: (*wire.Buffer)(patch)}
 	if rec == nil {
 		var h history
-		v := st.run(&h, q)
-		if h.len() > 0 {
+		if *v = st.run(&h, q); h.len() > 0 {
 			rec = t.insert(hash, q.Rule, q.Key)
 			rec.history = h
 			t.changed(rec, 0)
 		}
-		return v
+		return
 	}
 	before := rec.bytes()
-	v := st.run(&rec.history, q)
+	*v = st.run(&rec.history, q)
 	t.changed(rec, before)
-	return v
+}
+
+// admitPlainly is a short cut for the commonest step: one sliding limit, on a key
+// that has only the segment which this table is writing, with room.
+func (t *Table) admitPlainly(v *Verdict, rec *record, now Micros, q *Query, patch *[]byte) bool {
+	s, l := &rec.only, &q.Limits[0]
+	if q.Op != Take || q.Undoable || len(q.Limits) > 1 || rec.more != nil || l.Special != 0 || s.log != l.Window || s.provisional() {
+		return false
+	}
+	expires, before := l.expiry(now), cap(s.packed)
+	if s.head <= now {
+		s.expire(now)
+	}
+	if v.Allowed = s.used <= l.Count-q.Cost && s.takes(expires); v.Allowed {
+		s.add(expires, q.Cost)
+		v.Remaining, v.ResetAfter, s.unsaved, t.unsaved = l.Count-s.used, s.tail-now, true, true
+		if patch != nil {
+			s.appendPiece((*wire.Buffer)(patch), now, s.end()-1, s.end())
+		}
+	}
+	t.grow(cap(s.packed) - before)
+	return v.Allowed
 }
 
 // A step is the context of one query.

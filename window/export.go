@@ -85,8 +85,9 @@ func (t *Table) ExportKey(now Micros, rule, key string, size int, chunk []byte) 
 }
 
 func (rec *record) appendPatch(b *wire.Buffer, patch []byte) {
-	b.Text(rec.rule.Value())
-	b.Text(rec.key)
+	rule, key := rec.names()
+	b.Text(rule)
+	b.Text(key)
 	b.Bytes(patch)
 }
 

@@ -81,7 +81,9 @@ func (t *Table) Merge(now Micros, rule, key string, patch []byte) (holes []byte,
 			rec.mergePiece(now, p, &r, (*wire.Buffer)(&holes))
 		}
 	}
-	rec.expire(now, nil)
+	if rec.more != nil || rec.only.head <= now {
+		rec.expire(now, nil)
+	}
 	t.changed(rec, before)
 	return holes, r.Err()
 }

@@ -3,6 +3,7 @@ package window
 import (
 	"encoding/binary"
 	"math"
+	"math/bits"
 )
 
 const (
@@ -82,20 +83,24 @@ func (s *segment) push(e entry) {
 	if e.cancelled > 0 {
 		hasCancelled = 1
 	}
-	var scratch [3 * binary.MaxVarintLen64]byte
-	b := binary.AppendUvarint(scratch[:0], delta<<1|hasCancelled)
+	size := varintBytes(delta<<1) + varintBytes(uint64(e.cost)<<1)
+	if e.cancelled > 0 {
+		size += varintBytes(uint64(e.cancelled))
+	}
+	if len(s.packed)+size > cap(s.packed) {
+		s.makeRoom(size)
+	}
+	b := binary.AppendUvarint(s.packed, delta<<1|hasCancelled)
 	if e.cancelled > 0 {
 		b = binary.AppendUvarint(b, uint64(e.cancelled))
 	}
-	b = binary.AppendUvarint(b, uint64(e.cost)<<1|hasCancelled)
-	if len(s.packed)+len(b) > cap(s.packed) {
-		s.makeRoom(len(b))
-	}
-	s.packed = append(s.packed, b...)
+	s.packed = s.packed[:len(binary.AppendUvarint(b, uint64(e.cost)<<1|hasCancelled))]
 	s.tail = e.expires
 	s.count++
 	s.used += e.live()
 }
+
+func varintBytes(v uint64) int { return (bits.Len64(v|1) + 6) / 7 }
 
 // makeRoom slides the entries down if that frees enough to be worth the copy,
 // so a log in steady use stops allocating.

@@ -3,24 +3,18 @@ package window
 import (
 	"hash/maphash"
 	"math"
-	"strings"
-	"unique"
-	"unsafe"
+	"sync/atomic"
 )
 
 const (
-	blockRecords = 16
+	// A block fills one of the allocator's size classes, with its header.
+	blockRecords = 17
+	blockBytes   = 2048
 	minSlots     = 8
 	// sweepPause keeps a table whose keys expire all the time from being
 	// scanned without rest.
 	sweepPause = Second
 )
-
-type record struct {
-	key  string
-	rule unique.Handle[string]
-	history
-}
 
 // A Table holds the logs of many keys. It is not safe for concurrent use.
 //
@@ -38,7 +32,9 @@ type Table struct {
 	lastSegment uint64
 	provisional bool
 	unsaved     bool
-	heldBytes   int    // keys and histories
+	rules       ruleNames
+	bytes       int
+	account     *atomic.Int64
 	sweepDue    Micros // no key expires before this
 	sweepRest   Micros // no scan starts before this
 	sweepLeft   int    // records that the running scan has yet to see
@@ -62,8 +58,18 @@ func NewProvisionalTable(firstSegment uint64) *Table {
 func (t *Table) Len() int { return t.len }
 
 // Bytes estimates the heap that the table holds.
-func (t *Table) Bytes() int {
-	return t.heldBytes + len(t.blocks)*blockRecords*int(unsafe.Sizeof(record{})) + 8*len(t.slots)
+func (t *Table) Bytes() int { return t.bytes }
+
+// Account makes an empty table keep its Bytes added to a total that others share.
+func (t *Table) Account(total *atomic.Int64) *Table {
+	t.account = total
+	return t
+}
+
+func (t *Table) grow(bytes int) {
+	if t.bytes += bytes; bytes != 0 && t.account != nil {
+		t.account.Add(int64(bytes))
+	}
 }
 
 // Has reports whether the table holds the key.
@@ -71,7 +77,8 @@ func (t *Table) Has(rule, key string) bool { return t.find(t.hash(rule, key), ru
 
 // Clear forgets every key.
 func (t *Table) Clear() {
-	t.blocks, t.slots, t.len, t.heldBytes, t.sweepLeft = nil, nil, 0, 0, 0
+	t.blocks, t.slots, t.len, t.sweepLeft = nil, nil, 0, 0
+	t.grow(-t.bytes)
 }
 
 // Sweep frees keys whose entries have all expired, looking at no more than
@@ -95,7 +102,7 @@ func (t *Table) Sweep(now Micros, budget int) {
 
 // changed does the accounting after a record's history was stepped.
 func (t *Table) changed(rec *record, bytesBefore int) {
-	t.heldBytes += rec.bytes() - bytesBefore
+	t.grow(rec.bytes() - bytesBefore)
 	t.unsaved = t.unsaved || rec.unsaved()
 	t.sweepDue = min(t.sweepDue, rec.lastExpiry())
 }
@@ -123,7 +130,7 @@ func (t *Table) find(hash uint32, rule, key string) *record {
 	}
 	for i := t.home(hash); t.slots[i] != 0; i = t.after(i) {
 		if uint32(t.slots[i]>>32) == hash {
-			if rec := t.record(int(uint32(t.slots[i])) - 1); rec.key == key && rec.rule.Value() == rule {
+			if rec := t.record(int(uint32(t.slots[i])) - 1); rec.is(rule, key) {
 				return rec
 			}
 		}
@@ -137,11 +144,12 @@ func (t *Table) insert(hash uint32, rule, key string) *record {
 	}
 	if t.len == len(t.blocks)*blockRecords {
 		t.blocks = append(t.blocks, new([blockRecords]record))
+		t.grow(blockBytes)
 	}
 	rec := t.record(t.len)
-	*rec = record{key: strings.Clone(key), rule: unique.Make(rule)}
+	*rec = t.rules.newRecord(rule, key)
 	t.len++
-	t.heldBytes += len(key)
+	t.grow(rec.nameBytes())
 	t.place(uint64(hash)<<32 | uint64(t.len))
 	return rec
 }
@@ -157,6 +165,7 @@ func (t *Table) place(slot uint64) {
 func (t *Table) reindex(size int) {
 	old := t.slots
 	t.slots = make([]uint64, size)
+	t.grow(8 * (size - len(old)))
 	for _, slot := range old {
 		if slot != 0 {
 			t.place(slot)
@@ -165,8 +174,7 @@ func (t *Table) reindex(size int) {
 }
 
 func (t *Table) slotOf(position int) int {
-	rec := t.record(position)
-	i := t.home(t.hash(rec.rule.Value(), rec.key))
+	i := t.home(t.hash(t.record(position).names()))
 	for int(uint32(t.slots[i])) != position+1 {
 		i = t.after(i)
 	}
@@ -175,7 +183,7 @@ func (t *Table) slotOf(position int) int {
 
 func (t *Table) remove(position int) {
 	rec, last := t.record(position), t.len-1
-	t.heldBytes -= len(rec.key) + rec.bytes()
+	t.grow(-rec.nameBytes() - rec.bytes())
 	t.vacate(t.slotOf(position))
 	if position != last {
 		t.slots[t.slotOf(last)] -= uint64(last - position)
@@ -186,9 +194,10 @@ func (t *Table) remove(position int) {
 	if t.len%blockRecords == 0 {
 		t.blocks[t.len/blockRecords] = nil
 		t.blocks = t.blocks[:t.len/blockRecords]
+		t.grow(-blockBytes)
 	}
 	if t.len == 0 {
-		t.blocks, t.slots = nil, nil
+		t.Clear()
 	} else if len(t.slots) > minSlots && t.len*4 < len(t.slots) {
 		t.reindex(max(minSlots, t.len*2))
 	}

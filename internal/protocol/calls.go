@@ -27,6 +27,8 @@ const (
 type Result struct {
 	window.Verdict
 	Cause Cause
+	// Repeats counts how often this node has given this very denial.
+	Repeats uint32
 }
 
 // A Call is a query in flight. It may be reused once it has ended.
@@ -48,33 +50,26 @@ type Call struct {
 // Tries is how often the call was put to an owner.
 func (c *Call) Tries() int { return c.tries }
 
-// DecideLocal answers a query of local scope.
-func (c *Core) DecideLocal(now Now, q *window.Query, policy ringfence.Policy) Result {
+// DecideAtOnce fills in a zero Result if no other node need be asked: the scope is
+// local, this node is a cluster of one, or it knows that the call is denied.
+func (c *Core) DecideAtOnce(res *Result, now Now, q *window.Query, policy ringfence.Policy, local bool) (ok bool) {
 	p := c.partitionOf(q)
-	p.lock(now)
-	defer p.unlock()
-	if p.refusesNew(p.local, q) {
-		return byPolicy(policy, Full)
-	}
-	return Result{Verdict: p.local.Apply(p.now.Windows, q, nil)}
-}
-
-// DecideAtOnce answers if no other node need be asked: this node is a cluster of
-// one, or knows that the call is denied.
-func (c *Core) DecideAtOnce(now Now, q *window.Query, policy ringfence.Policy) (res Result, ok bool) {
-	p := c.partitionOf(q)
-	if !c.alone.Load() && (int64(now.Timers) >= p.denials.until.Load() || !repeatable(q)) {
-		return res, false
+	if !local && !c.alone.Load() && (int64(now.Timers) >= p.denials.until.Load() || !repeatable(q)) {
+		return false
 	}
 	p.lock(now)
-	defer p.unlock()
-	if p.term.Backup == 0 && p.serving() && (p.share.Len() == 0 || q.Op < window.Renew) {
-		return p.decide(q, policy, nil), true
+	switch ok = true; {
+	case local && p.refusesNew(p.local, q):
+		*res = byPolicy(policy, Full)
+	case local:
+		p.local.ApplyInto(&res.Verdict, p.now.Windows, q, nil)
+	case p.term.Backup == 0 && p.serving() && (q.Op < window.Renew || p.share.Len() == 0):
+		p.decide(res, q, policy, nil)
+	default:
+		ok = repeatable(q) && p.denials.repeat(res, p.now, q)
 	}
-	if repeatable(q) {
-		res.Verdict, ok = p.denials.find(p.now, q)
-	}
-	return res, ok
+	p.unlock()
+	return ok
 }
 
 // Submit starts a call, which ends within the configured timeout.
@@ -116,6 +111,9 @@ func (c *Core) Abandon(now Now, call *Call) {
 }
 
 func (p *partition) end(call *Call, res Result) {
+	if res.Allowed {
+		p.core.noteAdmission(p.now)
+	}
 	p.calls.remove(call.id)
 	p.denials.learn(p.now, call, &res)
 	call.Result = res
@@ -258,7 +256,7 @@ func (q *callQueue) remove(id uint64) {
 
 // trim gives back the memory of a burst.
 func (q *callQueue) trim() {
-	if q.open == 0 && cap(q.slots) > maxScratch {
+	if q.open == 0 && cap(q.slots) > 1024 {
 		q.slots, q.head = nil, 0
 	}
 }

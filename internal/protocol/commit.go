@@ -19,14 +19,15 @@ func (p *partition) serving() bool {
 
 func (p *partition) onCall(m parkedMessage, r *wire.Reader) error {
 	t, o := readTicket(r), readOrder(r)
-	if err := p.query.Decode(r.Rest()); err != nil {
+	q := &p.buffers().query
+	if err := q.Decode(r.Rest()); err != nil {
 		return err
 	}
 	t.life -= p.now.Timers - m.at
 	switch {
 	case t.life <= 0:
 	case p.serving():
-		p.serve(&t, o, &p.query)
+		p.serve(&t, o, q)
 	case p.term.Owner == p.self:
 		p.park(m)
 	case t.via == p.self && m.from == t.caller:
@@ -56,14 +57,14 @@ func (p *partition) serve(t *ticket, o order, q *window.Query) {
 		}
 		memory.expires = max(memory.expires, p.now.Timers+longestDelay)
 	}
-	c := commit{rule: q.Rule, key: q.Key}
-	p.patch = p.patch[:0]
-	c.result = p.decide(q, o.policy, &p.patch)
-	c.patch = p.patch
-	p.body = p.body[:0]
-	c.append((*wire.Buffer)(&p.body))
-	memory.add(t.id, p.body)
-	p.conclude(t, q.Op, &c, p.body)
+	c, buf := commit{rule: q.Rule, key: q.Key}, p.buffers()
+	buf.patch = buf.patch[:0]
+	p.decide(&c.result, q, o.policy, &buf.patch)
+	c.patch = buf.patch
+	buf.body = buf.body[:0]
+	c.append((*wire.Buffer)(&buf.body))
+	memory.add(t.id, buf.body)
+	p.conclude(t, q.Op, &c, buf.body)
 }
 
 // stillStands reports whether an earlier decision may be repeated. Consider an
@@ -75,7 +76,8 @@ func (p *partition) stillStands(c *commit, q window.Query) bool {
 		return true
 	}
 	q.Op, q.Cost = window.Peek, 0
-	res := p.decide(&q, ringfence.Share, nil)
+	var res Result
+	p.decide(&res, &q, ringfence.Share, nil)
 	return res.Allowed && res.Cause == Exact
 }
 
@@ -86,23 +88,25 @@ func (p *partition) conclude(t *ticket, op window.Op, c *commit, body []byte) {
 		p.reply(kindAnswer, t, &c.result)
 		return
 	}
+	p.core.noteAdmission(p.now)
 	b := p.begin(kindCopy)
 	t.append(b)
 	b.Raw(body)
 	p.send(p.term.Backup)
 }
 
-func (p *partition) decide(q *window.Query, policy ringfence.Policy, patch *[]byte) Result {
-	if p.refusesNew(p.held, q) {
-		return byPolicy(policy, Full)
+// decide fills in a zero Result.
+func (p *partition) decide(res *Result, q *window.Query, policy ringfence.Policy, patch *[]byte) {
+	switch {
+	case p.refusesNew(p.held, q):
+		*res = byPolicy(policy, Full)
+	case !p.coverage.lossReaches(p.now.Windows, q.Limits):
+		p.held.ApplyInto(&res.Verdict, p.now.Windows, q, patch)
+	case policy == ringfence.Deny && q.Op <= window.Charge:
+		*res = byPolicy(policy, Lost)
+	default:
+		res.Verdict, res.Cause = degraded.Apply(p.held, p.now.Windows, *q, policy, patch), Lost
 	}
-	if !p.coverage.lossReaches(p.now.Windows, q.Limits) {
-		return Result{Verdict: p.held.Apply(p.now.Windows, q, patch)}
-	}
-	if policy == ringfence.Deny && q.Op <= window.Charge {
-		return byPolicy(policy, Lost)
-	}
-	return Result{Verdict: degraded.Apply(p.held, p.now.Windows, *q, policy, patch), Cause: Lost}
 }
 
 func (p *partition) refusesNew(table *window.Table, q *window.Query) bool {
@@ -125,6 +129,7 @@ func (p *partition) onCopy(r *wire.Reader) error {
 		p.sendCommit(kindHoles, &t, &c, p.term.Owner)
 		return nil
 	}
+	p.core.noteAdmission(p.now)
 	p.recents.of(&t, p.now.Timers).add(t.id, body)
 	p.reply(kindAnswer, &t, &c.result)
 	return nil

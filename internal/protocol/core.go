@@ -10,6 +10,7 @@ package protocol
 import (
 	"fmt"
 	"math/rand/v2"
+	"sync"
 	"sync/atomic"
 
 	"github.com/ringfence-go/ringfence/internal/wire"
@@ -80,7 +81,9 @@ type Core struct {
 	partitions []*partition
 	legacy     legacy // set before the first input, and not changed after
 
+	buffers    sync.Pool
 	alone      atomic.Bool // the roster has one member
+	admittedAt atomic.Int64
 	leaseUntil atomic.Int64
 	bytes      atomic.Int64 // held by all tables
 	chunkAt    atomic.Int64 // when any partition last got a part of a copy

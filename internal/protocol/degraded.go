@@ -40,12 +40,13 @@ func (p *partition) degrade(call *Call, cause Cause) Result {
 }
 
 func (p *partition) applyToShare(q window.Query, policy ringfence.Policy) window.Verdict {
-	p.patch = p.patch[:0]
-	v := degraded.Apply(p.share, p.now.Windows, q, policy, &p.patch)
-	if len(p.patch) > 0 {
+	buf := p.buffers()
+	buf.patch = buf.patch[:0]
+	v := degraded.Apply(p.share, p.now.Windows, q, policy, &buf.patch)
+	if len(buf.patch) > 0 {
 		p.offer.markShare()
 		// A hole only delays this copy until the offer has gone round.
-		_, _ = p.held.Merge(p.now.Windows, q.Rule, q.Key, p.patch)
+		_, _ = p.held.Merge(p.now.Windows, q.Rule, q.Key, buf.patch)
 	}
 	return v
 }

@@ -27,6 +27,7 @@ type denial struct {
 	verdict   window.Verdict
 	heardAt   Micros
 	until     Now
+	repeats   uint32
 }
 
 // repeatable leaves out dearer calls, whose Remaining can rise while they wait,
@@ -41,17 +42,28 @@ func (d *denial) matches(q *window.Query) bool {
 	})
 }
 
-func (ds *denials) find(now Now, q *window.Query) (v window.Verdict, ok bool) {
+func (ds *denials) repeat(res *Result, now Now, q *window.Query) bool {
 	for i := range ds.known {
 		if d := &ds.known[i]; now.Timers < d.until.Timers && now.Windows < d.until.Windows && d.matches(q) {
-			v = d.verdict
-			v.RetryAfter -= now.Windows - d.heardAt
-			v.ResetAfter -= now.Windows - d.heardAt
-			return v, true
+			d.repeats++
+			res.Verdict, res.Repeats = d.verdict, d.repeats
+			res.RetryAfter -= now.Windows - d.heardAt
+			res.ResetAfter -= now.Windows - d.heardAt
+			return true
 		}
 	}
-	return v, false
+	return false
 }
+
+// noteAdmission seldom writes, since every core would fight over the word.
+func (c *Core) noteAdmission(now Now) {
+	if int64(now.Timers-TickEvery) > c.admittedAt.Load() {
+		c.admittedAt.Store(int64(now.Timers))
+	}
+}
+
+// Admitting reports whether this node has lately had a part in an admission.
+func (c *Core) Admitting(now Now) bool { return int64(now.Timers-3*TickEvery) < c.admittedAt.Load() }
 
 // learn times a denial from when the call was made: the owner decided no earlier.
 func (ds *denials) learn(now Now, call *Call, res *Result) {
@@ -67,6 +79,6 @@ func (ds *denials) learn(now Now, call *Call, res *Result) {
 		i, ds.next = ds.next, (ds.next+1)%len(ds.known)
 	}
 	until := Now{call.madeAt.Timers + repeatFor, call.madeAt.Windows + min(repeatFor, res.RetryAfter)}
-	ds.known[i] = denial{q.Rule, q.Key, q.Limits, res.Verdict, now.Windows, until}
+	ds.known[i] = denial{q.Rule, q.Key, q.Limits, res.Verdict, now.Windows, until, 0}
 	ds.until.Store(max(ds.until.Load(), int64(until.Timers)))
 }

@@ -16,18 +16,17 @@ const (
 	// Their senders repeat them.
 	maxParkedBytes = 256 << 10
 	parkFor        = 2 * resendAfter
-	// maxScratch is the most that a buffer keeps between uses.
-	maxScratch = 4 << 10
 )
 
 // A partition is one slice of the key space, as one node sees it. Every node
 // calls on every partition, and holds some as their owner or backup.
 type partition struct {
-	mu    sync.Mutex
-	core  *Core
-	self  ID
-	index int
-	now   Now
+	mu       sync.Mutex
+	core     *Core
+	self     ID
+	index    int
+	now      Now
+	borrowed *buffers
 
 	standing *standing
 	term     Term
@@ -37,7 +36,6 @@ type partition struct {
 	held  *window.Table // this node's copy
 	share *window.Table // what this node admitted while degraded
 	local *window.Table // rules of local scope
-	bytes int
 
 	coverage coverage
 	recovery recovery
@@ -48,9 +46,6 @@ type partition struct {
 
 	parked      []parkedMessage
 	parkedBytes int
-
-	query                window.Query
-	patch, body, scratch []byte
 }
 
 type parkedMessage struct {
@@ -62,7 +57,9 @@ type parkedMessage struct {
 func newPartition(core *Core, index int, random *rand.Rand) *partition {
 	return &partition{
 		core: core, self: core.cfg.Self.ID, index: index, standing: &standing{},
-		held: window.NewTable(random.Uint64()), share: window.NewProvisionalTable(random.Uint64()), local: window.NewTable(random.Uint64()),
+		held:  window.NewTable(random.Uint64()).Account(&core.bytes),
+		share: window.NewProvisionalTable(random.Uint64()).Account(&core.bytes),
+		local: window.NewTable(random.Uint64()).Account(&core.bytes),
 	}
 }
 
@@ -74,11 +71,27 @@ func (p *partition) lock(now Now) {
 }
 
 func (p *partition) unlock() {
-	if bytes := p.held.Bytes() + p.share.Bytes() + p.local.Bytes(); bytes != p.bytes {
-		p.core.bytes.Add(int64(bytes - p.bytes))
-		p.bytes = bytes
+	if p.borrowed != nil {
+		p.core.buffers.Put(p.borrowed)
+		p.borrowed = nil
 	}
 	p.mu.Unlock()
+}
+
+// buffers are borrowed for one step. The pool keeps a set for each core, which is
+// in its cache as a set for each partition would not be.
+type buffers struct {
+	query                window.Query
+	patch, body, message []byte
+}
+
+func (p *partition) buffers() *buffers {
+	if p.borrowed == nil {
+		if p.borrowed, _ = p.core.buffers.Get().(*buffers); p.borrowed == nil {
+			p.borrowed = &buffers{}
+		}
+	}
+	return p.borrowed
 }
 
 // setStanding is also the fence: from here on, this node refuses whatever is
@@ -156,7 +169,7 @@ func (p *partition) dispatch(m parkedMessage) error {
 	case k == kindFetch:
 		return p.onFetch(m, &r)
 	case k == kindChunk:
-		return p.onChunk(m.from, &r)
+		return p.onChunk(m.from, r) // a copy, or every message would put its reader on the heap
 	}
 	return wire.ErrMalformed
 }
@@ -172,11 +185,6 @@ func (p *partition) tick(now Now) {
 	p.resume(false)
 	p.pushOffer()
 	p.releaseCopy()
-	for _, b := range [...]*[]byte{&p.patch, &p.body, &p.scratch} {
-		if cap(*b) > maxScratch {
-			*b = nil
-		}
-	}
 }
 
 func (p *partition) stop(now Now) {
@@ -217,12 +225,12 @@ func (p *partition) survey(h *holdings) {
 	}
 }
 
-// begin starts a message in the scratch buffer, which send then empties.
+// begin starts a message for send to send.
 func (p *partition) begin(k kind) *wire.Buffer {
-	p.scratch = p.scratch[:0]
-	b := (*wire.Buffer)(&p.scratch)
+	b := (*wire.Buffer)(&p.buffers().message)
+	*b = (*b)[:0]
 	appendHeader(b, k, p.index, p.stamp)
 	return b
 }
 
-func (p *partition) send(to ID) { p.core.out.Send(to, p.scratch) }
+func (p *partition) send(to ID) { p.core.out.Send(to, p.borrowed.message) }

@@ -18,7 +18,7 @@ const longestDelay = 20 * 60 * window.Second
 // recents remembers how open calls were decided, so that a repeated call gets
 // the same answer and is charged once. It goes wherever the copy goes.
 type recents struct {
-	callers []*callerMemory
+	callers []callerMemory
 	// An owner has the record of every open call that was decided in this term or
 	// later, committed or not. Only for those does no record mean not applied.
 	completeFrom uint64
@@ -27,6 +27,7 @@ type recents struct {
 type callerMemory struct {
 	caller       ID
 	floor        uint64 // calls below this have ended
+	highest      uint64 // of the records
 	evictedBelow uint64 // open calls below this may have lost their records
 	expires      Micros
 	// records holds an id and a commit for each call, oldest first from start.
@@ -38,14 +39,21 @@ type callerMemory struct {
 	indexed int
 }
 
-// of returns a caller's memory, brought up to date with its ticket.
+// of returns a caller's memory, brought up to date with its ticket. It is valid
+// until the next call.
 func (rs *recents) of(t *ticket, now Micros) *callerMemory {
-	i := slices.IndexFunc(rs.callers, func(m *callerMemory) bool { return m.caller == t.caller })
-	if i < 0 {
-		i, rs.callers = len(rs.callers), append(rs.callers, &callerMemory{caller: t.caller})
+	i := 0
+	for i < len(rs.callers) && rs.callers[i].caller != t.caller {
+		i++
 	}
-	m := rs.callers[i]
+	if i == len(rs.callers) {
+		rs.callers = append(rs.callers, callerMemory{caller: t.caller})
+	}
+	m := &rs.callers[i]
 	m.floor, m.expires = max(m.floor, t.floor), max(m.expires, now+t.life+resendAfter)
+	if m.floor > m.highest {
+		m.start = len(m.records)
+	}
 	for m.start < len(m.records) {
 		r := wire.NewReader(m.records[m.start:])
 		if id := r.Uint(); id >= m.floor {
@@ -65,6 +73,7 @@ func (m *callerMemory) add(id uint64, body []byte) {
 		m.records, m.start = m.records[:copy(m.records, m.records[m.start:])], 0
 		m.index, m.indexed = nil, 0
 	}
+	m.highest = max(m.highest, id)
 	m.records.Uint(id)
 	m.records.Bytes(body)
 }
@@ -96,7 +105,7 @@ func (rs *recents) commits() iter.Seq[commit] {
 }
 
 func (rs *recents) expire(now Micros) {
-	rs.callers = slices.DeleteFunc(rs.callers, func(m *callerMemory) bool { return m.expires <= now })
+	rs.callers = slices.DeleteFunc(rs.callers, func(m callerMemory) bool { return m.expires <= now })
 }
 
 // export writes whether it is whole, and as many callers as fit a message with ease.

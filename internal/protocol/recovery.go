@@ -208,27 +208,28 @@ func (p *partition) onFetch(m parkedMessage, r *wire.Reader) error {
 	appendPosition(b, at)
 	p.coverage.append(b, p.now.Windows)
 	var (
-		recents []byte
-		next    window.Position
+		recents, chunk []byte
+		next           window.Position
 	)
 	if at == (window.Position{}) {
 		recents = p.recents.export(p.now.Timers)
 	}
 	if wanted != openCalls {
-		p.body, next = p.held.Export(p.now.Windows, at, chunkBytes, p.body[:0])
-	} else if p.body = p.exportOpenKeys(p.body[:0]); len(p.body) > maxOpenKeyBytes {
+		p.buffers().body, next = p.held.Export(p.now.Windows, at, chunkBytes, p.buffers().body[:0])
+		chunk = p.borrowed.body
+	} else if chunk = p.exportOpenKeys(); len(chunk) > maxOpenKeyBytes {
 		// A record is no good without its key, so those calls are charged again.
-		recents, p.body = nil, nil
+		recents, chunk = nil, nil
 	}
 	b.Bytes(recents)
 	p.core.legacy.append(b)
 	appendPosition(b, next)
-	b.Raw(p.body)
+	b.Raw(chunk)
 	p.send(m.from)
 	return nil
 }
 
-func (p *partition) exportOpenKeys(chunk []byte) []byte {
+func (p *partition) exportOpenKeys() (chunk []byte) {
 	seen := map[[2]string]bool{}
 	for c := range p.recents.commits() {
 		if name := [2]string{c.rule, c.key}; len(c.patch) > 0 && !seen[name] {
@@ -239,7 +240,8 @@ func (p *partition) exportOpenKeys(chunk []byte) []byte {
 	return chunk
 }
 
-func (p *partition) onChunk(from ID, r *wire.Reader) error {
+func (p *partition) onChunk(from ID, message wire.Reader) error {
+	r := &message
 	serial, at, covered, recents := r.Uint(), readPosition(r), readCoverage(r, p.now.Windows), r.Bytes()
 	theirs, next, chunk := readLegacy(r), readPosition(r), r.Rest()
 	rec := &p.recovery

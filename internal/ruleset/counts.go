@@ -17,7 +17,8 @@ type counters struct {
 	allowed, denied, wouldDeny, degraded atomic.Int64
 }
 
-func (e *Engine) count(rule *Rule, req *ringfence.Request, d *ringfence.Decision) {
+// Count adds the answer to an Allow to the statistics.
+func (e *Engine) Count(rule *Rule, req *ringfence.Request, d *ringfence.Decision) {
 	c := rule.counters
 	switch {
 	case d.WouldDeny:

@@ -56,11 +56,16 @@ func (e *Engine) SetRules(rules []ringfence.Rule) error {
 	return err
 }
 
+// Resolve is the Resolve of the rules in force.
+func (e *Engine) Resolve(req *ringfence.Request, q *window.Query) (*Rule, error) {
+	return e.rules.Load().Resolve(req, e.wall, q)
+}
+
 // Do makes one call.
 func (e *Engine) Do(ctx context.Context, op window.Op, req ringfence.Request) (ringfence.Decision, error) {
 	p := part{query: window.Query{Op: op}}
 	var err error
-	if p.rule, err = e.rules.Load().Resolve(&req, e.wall, &p.query); err != nil {
+	if p.rule, err = e.Resolve(&req, &p.query); err != nil {
 		return ringfence.Decision{}, err
 	}
 	if err := cmp.Or(e.store.Usable(), ctx.Err()); err != nil {
@@ -68,7 +73,7 @@ func (e *Engine) Do(ctx context.Context, op window.Op, req ringfence.Request) (r
 	}
 	d, err := e.ask(ctx, &p)
 	if err == nil && op == window.Take {
-		e.count(p.rule, &req, &d)
+		e.Count(p.rule, &req, &d)
 	}
 	return d, err
 }
@@ -80,14 +85,15 @@ type part struct {
 	answer Answer
 }
 
-func (e *Engine) ask(ctx context.Context, p *part) (_ ringfence.Decision, err error) {
+func (e *Engine) ask(ctx context.Context, p *part) (d ringfence.Decision, err error) {
 	if len(p.query.Limits) == 0 {
 		return Unlimited(), nil
 	}
 	if p.answer, err = e.store.Decide(ctx, p.rule, p.query); err != nil {
 		return ringfence.Decision{}, err
 	}
-	return p.rule.Decision(&p.query, &p.answer.Verdict, p.answer.Degraded)
+	err = p.rule.Report(&d, &p.query, &p.answer.Verdict, p.answer.Degraded)
+	return d, err
 }
 
 // All charges the requests all or none. It looks at every key first, so a request
@@ -102,7 +108,7 @@ func (e *Engine) All(ctx context.Context, reqs []ringfence.Request) (ringfence.D
 	ds, err := e.chargeAll(ctx, parts)
 	for i, allowed := 0, ds.Allowed(); i < len(ds); i++ {
 		if ds[i].Allowed == allowed {
-			e.count(parts[i].rule, &reqs[i], &ds[i])
+			e.Count(parts[i].rule, &reqs[i], &ds[i])
 		}
 	}
 	return ds, err

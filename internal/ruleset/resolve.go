@@ -75,17 +75,15 @@ func Unlimited() ringfence.Decision {
 	return ringfence.Decision{Allowed: true, Limit: ringfence.Unlimited, Remaining: ringfence.Unlimited}
 }
 
-// Decision reports the verdict on a query that was resolved to this rule.
-func (r *Rule) Decision(q *window.Query, v *window.Verdict, degraded bool) (ringfence.Decision, error) {
+// Report fills in a zero Decision with the verdict on a query for this rule.
+func (r *Rule) Report(d *ringfence.Decision, q *window.Query, v *window.Verdict, degraded bool) error {
 	if v.Crowded {
-		return ringfence.Decision{}, calls.Invalid(fmt.Sprintf("the key is counted over %d different windows already", window.MaxWindows))
+		return calls.Invalid(fmt.Sprintf("the key is counted over %d different windows already", window.MaxWindows))
 	}
 	l := &q.Limits[v.Tightest]
-	d := ringfence.Decision{
-		Allowed: v.Allowed, Limit: l.Count, Window: l.Window.Duration(), Remaining: v.Remaining,
-		RetryAfter: v.RetryAfter.Duration(), ResetAfter: v.ResetAfter.Duration(),
-		Degraded: degraded, Shadow: r.Shadow, InFlight: l.Special == window.InFlight,
-	}
+	d.Allowed, d.Limit, d.Window, d.Remaining = v.Allowed, l.Count, l.Window.Duration(), v.Remaining
+	d.RetryAfter, d.ResetAfter = v.RetryAfter.Duration(), v.ResetAfter.Duration()
+	d.Degraded, d.Shadow, d.InFlight = degraded, r.Shadow, l.Special == window.InFlight
 	if l.Calendar() {
 		d.Window += l.Tick.Duration()
 	}
@@ -97,5 +95,5 @@ func (r *Rule) Decision(q *window.Query, v *window.Verdict, degraded bool) (ring
 	if r.Shadow && !d.Allowed {
 		d.Allowed, d.WouldDeny, d.RetryAfter = true, true, 0
 	}
-	return d, nil
+	return nil
 }

@@ -93,8 +93,7 @@ func (n *node) call(r *rule, key string, cost int64) {
 		}
 	}
 	n.open = append(n.open, c)
-	if res, ok := n.core.DecideAtOnce(n.now(), &c.Query, c.Policy); ok {
-		c.Result = res
+	if n.core.DecideAtOnce(&c.Result, n.now(), &c.Query, c.Policy, false) {
 		c.Done()
 	} else {
 		n.core.Submit(n.now(), &c.Call)
