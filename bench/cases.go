@@ -24,7 +24,7 @@ func cases() []benchCase {
 	}
 }
 
-func busy() load { return load{Limit: roomy(), Callers: 512, Keys: 10_000} }
+func busy() load { return load{Limit: roomy(), Callers: 512, Keys: 10_000, TimeEvery: 8} }
 
 func cluster(b *bench) {
 	b.chart(b.compare("512 callers, 10,000 keys, all admitted", busy(), b.redis(), b.gubernator(true), b.embedded(3), b.processes(), b.remote()))
@@ -37,7 +37,7 @@ func fixedRate(b *bench) {
 }
 
 func hotKey(b *bench) {
-	b.chart(b.compare("512 callers, one key, all admitted", load{Limit: roomy(), Callers: 512, Keys: 1}, b.redis(), b.embedded(3)))
+	b.chart(b.compare("512 callers, one key, all admitted", load{Limit: roomy(), Callers: 512, Keys: 1, TimeEvery: 8}, b.redis(), b.embedded(3)))
 }
 
 func exhausted(b *bench) {
@@ -98,7 +98,15 @@ func loopbackBytes() int {
 }
 
 func nodes(b *bench) {
-	b.within(func(b *bench) { b.compare("10 nodes against 3", busy(), b.embedded(3), b.embedded(10)) })
+	b.within(func(b *bench) {
+		ten := b.embedded(10)
+		busier := ten
+		busier.name, busier.drive = "The same, with as many callers a node as the 3 have", func(l load) (*sample, error) {
+			l.Callers = l.Callers * 10 / 3
+			return drive(b.ctx, l, ten.allow)
+		}
+		b.compare("10 nodes against 3: 512 callers, 10,000 keys", busy(), b.embedded(3), ten, busier)
+	})
 	fmt.Print("\n| Idle cluster | CPU per node | Traffic sent per node |\n|---|--:|--:|\n")
 	for _, size := range []int{3, 10} {
 		b.within(func(b *bench) {

@@ -44,11 +44,12 @@ type limiter = ringfence.Limiter
 // on another, so they may be charged twice; a refund or reset fails instead.
 type Client struct {
 	limiter
-	cfg     Config
-	ops     map[window.Op]limiterv1.Call_Op
-	calls   pendingCalls
-	stop    context.CancelFunc
-	running sync.WaitGroup
+	cfg      Config
+	ops      map[window.Op]limiterv1.Call_Op
+	calls    pendingCalls
+	answered sync.Pool // calls that can be used again
+	stop     context.CancelFunc
+	running  sync.WaitGroup
 }
 
 // New returns at once, and connects behind.
@@ -106,7 +107,12 @@ func (b *backend) All(ctx context.Context, reqs []ringfence.Request) (ds ringfen
 }
 
 func (b *backend) ask(ctx context.Context, op limiterv1.Call_Op, onceOnly bool, reqs ...ringfence.Request) ([]*limiterv1.Decision, error) {
-	c := &call{message: &limiterv1.Call{Op: op}, onceOnly: onceOnly, done: make(chan struct{})}
+	c, _ := b.answered.Get().(*call)
+	if c == nil {
+		c = &call{message: &limiterv1.Call{}, done: make(chan struct{}, 1)}
+	}
+	c.onceOnly, c.sent = onceOnly, false
+	c.message.Op, c.message.Timeout, c.message.Requests = op, nil, apiconv.Resize(c.message.Requests, len(reqs))
 	for i := range reqs {
 		// One request that could not be encoded would break the stream for all.
 		if err := cmp.Or(calls.CheckRuleName(reqs[i].Rule), calls.Check(&reqs[i]), ctx.Err()); err != nil {
@@ -114,7 +120,7 @@ func (b *backend) ask(ctx context.Context, op limiterv1.Call_Op, onceOnly bool, 
 		} else if !utf8.ValidString(reqs[i].Lease) {
 			return nil, calls.Invalid("the lease is not one that a decision gave")
 		}
-		c.message.Requests = append(c.message.Requests, apiconv.RequestProto(&reqs[i]))
+		apiconv.SetRequest(c.message.Requests[i], &reqs[i])
 	}
 	c.deadline, _ = ctx.Deadline()
 	if err := b.calls.add(c); err != nil {
@@ -124,9 +130,15 @@ func (b *backend) ask(ctx context.Context, op limiterv1.Call_Op, onceOnly bool, 
 	case <-c.done:
 	case <-ctx.Done():
 		b.calls.abandon(c, ctx.Err())
+		<-c.done
 	}
-	if c.err == nil && len(c.decisions) != len(reqs) {
-		return nil, fmt.Errorf("%d decisions came back for %d requests", len(c.decisions), len(reqs))
+	// A call that ended any other way may still be on its way out.
+	decisions := c.decisions
+	if c.err != nil {
+		return nil, c.err
+	} else if len(decisions) != len(reqs) {
+		return nil, fmt.Errorf("%d decisions came back for %d requests", len(decisions), len(reqs))
 	}
-	return c.decisions, c.err
+	b.answered.Put(c)
+	return decisions, nil
 }

@@ -9,6 +9,8 @@ import (
 	"sync"
 	"time"
 
+	"google.golang.org/protobuf/types/known/durationpb"
+
 	"github.com/ringfence-go/ringfence"
 	"github.com/ringfence-go/ringfence/api/limiterv1"
 	"github.com/ringfence-go/ringfence/internal/apiconv"
@@ -80,7 +82,7 @@ func (p *pendingCalls) endLocked(c *call, decisions []*limiterv1.Decision, err e
 	if p.byID[c.message.GetId()] == c {
 		delete(p.byID, c.message.GetId())
 		c.decisions, c.err = decisions, err
-		close(c.done)
+		c.done <- struct{}{}
 	}
 }
 
@@ -94,7 +96,7 @@ func (p *pendingCalls) abandon(c *call, err error) {
 func (p *pendingCalls) nextBatch() (batch []*limiterv1.Call) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	taken := 0
+	taken, batch := 0, make([]*limiterv1.Call, 0, min(len(p.unsent), batchBytes/64))
 	for size := 0; taken < len(p.unsent); taken++ {
 		c := p.byID[p.unsent[taken]]
 		if c == nil {
@@ -104,7 +106,7 @@ func (p *pendingCalls) nextBatch() (batch []*limiterv1.Call) {
 			break
 		}
 		if !c.deadline.IsZero() {
-			c.message.Timeout = apiconv.Duration(max(1, calls.Patience(time.Until(c.deadline))))
+			c.message.Timeout = durationpb.New(max(1, calls.Patience(time.Until(c.deadline))))
 		}
 		c.sent, batch = true, append(batch, c.message)
 	}

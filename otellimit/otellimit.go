@@ -5,7 +5,6 @@ package otellimit
 import (
 	"cmp"
 	"context"
-	"time"
 
 	"go.opentelemetry.io/otel"
 	"go.opentelemetry.io/otel/attribute"
@@ -35,24 +34,36 @@ func Wrap(l ringfence.Limiter, cfg Config) (ringfence.Limiter, error) {
 	if err != nil {
 		return nil, err
 	}
-	return calls.Observe(l, func(ctx context.Context, name string, reqs []ringfence.Request, next func(context.Context) (ringfence.Decision, error)) {
-		ctx, span := tracer.Start(ctx, "ringfence."+name)
-		defer span.End()
-		began := time.Now()
-		d, err := next(ctx)
-		attributes := []attribute.KeyValue{
-			attribute.String("ringfence.call", name), attribute.String("ringfence.outcome", outcome(d, err)), attribute.Bool("ringfence.degraded", d.Degraded),
-		}
-		duration.Record(ctx, time.Since(began).Seconds(), metric.WithAttributes(attributes...))
-		rules := make([]string, len(reqs))
-		for i := range reqs {
-			rules[i] = reqs[i].Rule
-		}
-		span.SetAttributes(append(attributes, attribute.StringSlice("ringfence.rules", rules), attribute.Int64("ringfence.remaining", d.Remaining))...)
-		if err != nil {
-			span.SetStatus(codes.Error, err.Error())
-		}
-	}), nil
+	return calls.Observe(l, observer{tracer, duration}), nil
+}
+
+type observer struct {
+	tracer   trace.Tracer
+	duration metric.Float64Histogram
+}
+
+func (ob observer) Start(ctx context.Context, call string) context.Context {
+	ctx, _ = ob.tracer.Start(ctx, "ringfence."+call)
+	return ctx
+}
+
+func (ob observer) End(ctx context.Context, o calls.Observation) {
+	attributes := []attribute.KeyValue{
+		attribute.String("ringfence.call", o.Call), attribute.String("ringfence.outcome", outcome(o.Decision, o.Err)),
+		attribute.Bool("ringfence.degraded", o.Decision.Degraded),
+	}
+	ob.duration.Record(ctx, o.Took.Seconds(), metric.WithAttributes(attributes...))
+	rules := make([]string, max(1, len(o.Requests)))
+	rules[0] = o.Rule
+	for i, req := range o.Requests {
+		rules[i] = req.Rule
+	}
+	span := trace.SpanFromContext(ctx)
+	span.SetAttributes(append(attributes, attribute.StringSlice("ringfence.rules", rules), attribute.Int64("ringfence.remaining", o.Decision.Remaining))...)
+	if o.Err != nil {
+		span.SetStatus(codes.Error, o.Err.Error())
+	}
+	span.End()
 }
 
 func outcome(d ringfence.Decision, err error) string {

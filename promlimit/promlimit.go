@@ -4,7 +4,6 @@ package promlimit
 
 import (
 	"context"
-	"time"
 
 	"github.com/prometheus/client_golang/prometheus"
 
@@ -76,17 +75,29 @@ func Timed(l ringfence.Limiter) (ringfence.Limiter, prometheus.Collector) {
 		Buckets: []float64{25e-6, 100e-6, 250e-6, 1e-3, 2.5e-3, 5e-3, 0.01, 0.02, 0.05, 0.25, 1, 2.5},
 	}, []string{"call"})
 	failures := prometheus.NewCounter(prometheus.CounterOpts{Name: "ringfence_call_errors_total", Help: "Calls that ended in an error."})
-	timed := calls.Observe(l, func(ctx context.Context, name string, _ []ringfence.Request, next func(context.Context) (ringfence.Decision, error)) {
-		began := time.Now()
-		if _, err := next(ctx); err != nil {
-			failures.Inc()
-		}
-		latency.WithLabelValues(name).Observe(time.Since(began).Seconds())
-	})
-	return timed, both{latency, failures}
+	t := timer{latency, failures}
+	return calls.Observe(l, t), t
 }
 
-type both [2]prometheus.Collector
+type timer struct {
+	latency  *prometheus.HistogramVec
+	failures prometheus.Counter
+}
 
-func (b both) Describe(out chan<- *prometheus.Desc) { b[0].Describe(out); b[1].Describe(out) }
-func (b both) Collect(out chan<- prometheus.Metric) { b[0].Collect(out); b[1].Collect(out) }
+func (timer) Start(ctx context.Context, _ string) context.Context { return ctx }
+
+func (t timer) End(_ context.Context, o calls.Observation) {
+	if t.latency.WithLabelValues(o.Call).Observe(o.Took.Seconds()); o.Err != nil {
+		t.failures.Inc()
+	}
+}
+
+func (t timer) Describe(out chan<- *prometheus.Desc) {
+	t.latency.Describe(out)
+	t.failures.Describe(out)
+}
+
+func (t timer) Collect(out chan<- prometheus.Metric) {
+	t.latency.Collect(out)
+	t.failures.Collect(out)
+}

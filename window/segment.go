@@ -4,6 +4,7 @@ import (
 	"encoding/binary"
 	"math"
 	"math/bits"
+	"slices"
 )
 
 const (
@@ -110,7 +111,13 @@ func (s *segment) makeRoom(extra int) {
 	if need+need/8 <= cap(s.packed) {
 		s.packed = s.packed[:copy(s.packed, held)]
 	} else {
-		s.packed = append(make([]byte, 0, (need+need/4+3)&^3), held...)
+		// Most keys never get a second entry, so the first gets no spare room.
+		spare := max(need/5, min(2*len(held), 12))
+		if need+spare < 8 {
+			s.packed = append(make([]byte, 0, need), held...)
+		} else {
+			s.packed = append(slices.Grow([]byte(nil), need+spare), held...) // all of its size class
+		}
 	}
 	s.start = 0
 }

@@ -2,7 +2,8 @@
 package apiconv
 
 import (
-	"math"
+	"fmt"
+	"slices"
 	"time"
 	"unicode/utf8"
 
@@ -23,31 +24,31 @@ func Ops() map[limiterv1.Call_Op]window.Op {
 	}
 }
 
-// Duration leaves zero out, which saves most calls an allocation.
-func Duration(d time.Duration) *durationpb.Duration {
+// setDuration reuses a message, and leaves zero out.
+func setDuration(field **durationpb.Duration, d time.Duration) {
 	if d == 0 {
-		return nil
+		*field = nil
+		return
+	} else if *field == nil {
+		*field = &durationpb.Duration{}
 	}
-	return durationpb.New(d)
+	(*field).Seconds, (*field).Nanos = int64(d/time.Second), int32(d%time.Second)
 }
 
-// Requests converts requests from the wire.
-func Requests(in ...*limiterv1.Request) ([]ringfence.Request, error) {
-	reqs := make([]ringfence.Request, len(in))
-	for i, r := range in {
-		reqs[i] = ringfence.Request{Rule: r.GetRule(), Key: r.GetKey() + string(r.GetRawKey()), Cost: r.GetCost(), Lease: r.GetLease(), Shadow: r.GetShadow()}
-		if len(r.GetLimits()) > ringfence.MaxLimits {
-			return nil, calls.Invalid(ringfence.ValidateLimits(make([]ringfence.Limit, len(r.GetLimits()))).Error())
-		}
-		for _, l := range r.GetLimits() {
-			limit := ringfence.Limit{Count: l.GetCount(), Window: l.GetWindow().AsDuration(), Buckets: int(l.GetBuckets()), InFlight: l.GetInFlight()}
-			if err := SetCalendar(&limit, l.GetPer(), l.GetZone()); err != nil {
-				return nil, calls.Invalid(err.Error())
-			}
-			reqs[i].Limits = append(reqs[i].Limits, limit)
-		}
+// Request converts a request from the wire.
+func Request(in *limiterv1.Request) (ringfence.Request, error) {
+	req := ringfence.Request{Rule: in.GetRule(), Key: in.GetKey() + string(in.GetRawKey()), Cost: in.GetCost(), Lease: in.GetLease(), Shadow: in.GetShadow()}
+	if len(in.GetLimits()) > ringfence.MaxLimits {
+		return req, calls.Invalid(fmt.Sprintf("%d limits on one key; the most is %d", len(in.GetLimits()), ringfence.MaxLimits))
 	}
-	return reqs, nil
+	for _, l := range in.GetLimits() {
+		limit := ringfence.Limit{Count: l.GetCount(), Window: l.GetWindow().AsDuration(), Buckets: int(l.GetBuckets()), InFlight: l.GetInFlight()}
+		if err := SetCalendar(&limit, l.GetPer(), l.GetZone()); err != nil {
+			return req, calls.Invalid(err.Error())
+		}
+		req.Limits = append(req.Limits, limit)
+	}
+	return req, nil
 }
 
 // SetCalendar reads a limit's period and zone, either of which may be empty.
@@ -61,34 +62,46 @@ func SetCalendar(l *ringfence.Limit, per, zone string) (err error) {
 	return err
 }
 
-// RequestProto converts a request that has passed calls.Check.
-func RequestProto(req *ringfence.Request) *limiterv1.Request {
-	out := &limiterv1.Request{Rule: req.Rule, Key: req.Key, Cost: req.Cost, Lease: req.Lease, Shadow: req.Shadow}
+// SetRequest converts a request that has passed calls.Check, into a message that
+// may have been used before.
+func SetRequest(out *limiterv1.Request, req *ringfence.Request) {
+	*out = limiterv1.Request{Rule: req.Rule, Key: req.Key, Cost: req.Cost, Lease: req.Lease, Shadow: req.Shadow}
 	if !utf8.ValidString(req.Key) {
 		out.Key, out.RawKey = "", []byte(req.Key)
 	}
 	for _, l := range req.Limits {
-		limit := &limiterv1.Limit{Count: l.Count, Window: Duration(l.Window), Buckets: int32(min(l.Buckets, math.MaxInt32)), InFlight: l.InFlight}
-		if l.Per != 0 {
+		limit := &limiterv1.Limit{Count: l.Count, Buckets: int32(l.Buckets), InFlight: l.InFlight}
+		if setDuration(&limit.Window, l.Window); l.Per != 0 {
 			limit.Per, limit.Zone = l.Per.String(), l.Zone.String()
 		}
 		out.Limits = append(out.Limits, limit)
 	}
+}
+
+// SetDecisions converts decisions for the wire, reusing any messages in out.
+func SetDecisions(out []*limiterv1.Decision, ds ...ringfence.Decision) []*limiterv1.Decision {
+	out = Resize(out, len(ds))
+	for i, o := range out {
+		d := &ds[i]
+		o.Allowed, o.Limit, o.Remaining, o.Lease = d.Allowed, d.Limit, d.Remaining, d.Lease
+		o.Degraded, o.Shadow, o.WouldDeny, o.InFlight = d.Degraded, d.Shadow, d.WouldDeny, d.InFlight
+		setDuration(&o.Window, d.Window)
+		setDuration(&o.RetryAfter, d.RetryAfter)
+		setDuration(&o.ResetAfter, d.ResetAfter)
+		setDuration(&o.LeaseFor, d.LeaseFor)
+	}
 	return out
 }
 
-// DecisionsProto converts decisions for the wire.
-func DecisionsProto(ds ...ringfence.Decision) []*limiterv1.Decision {
-	out := make([]*limiterv1.Decision, len(ds))
-	for i, d := range ds {
-		out[i] = &limiterv1.Decision{
-			Allowed: d.Allowed, Limit: d.Limit, Window: Duration(d.Window), Remaining: d.Remaining,
-			RetryAfter: Duration(d.RetryAfter), ResetAfter: Duration(d.ResetAfter),
-			Degraded: d.Degraded, Shadow: d.Shadow, WouldDeny: d.WouldDeny,
-			InFlight: d.InFlight, Lease: d.Lease, LeaseFor: Duration(d.LeaseFor),
+// Resize returns n messages, of which as many as can be were in the list.
+func Resize[M any](list []*M, n int) []*M {
+	list = slices.Grow(list[:0], n)[:n]
+	for i := range list {
+		if list[i] == nil {
+			list[i] = new(M)
 		}
 	}
-	return out
+	return list
 }
 
 // Decision converts a decision from the wire.

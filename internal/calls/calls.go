@@ -85,14 +85,14 @@ func (l *limiter) free(ctx context.Context, op window.Op, req ringfence.Request)
 }
 
 func (l *limiter) AllowAll(ctx context.Context, reqs ...ringfence.Request) (ringfence.Decisions, error) {
-	if err := checkBatch(reqs); err != nil {
+	if err := CheckBatch(len(reqs)); err != nil {
 		return nil, err
 	}
 	return l.backend.All(ctx, reqs)
 }
 
 func (l *limiter) AllowEach(ctx context.Context, reqs ...ringfence.Request) ([]ringfence.Outcome, error) {
-	if err := checkBatch(reqs); err != nil {
+	if err := CheckBatch(len(reqs)); err != nil {
 		return nil, err
 	}
 	// Requests on one key are decided in the order given.
@@ -115,9 +115,10 @@ func (l *limiter) AllowEach(ctx context.Context, reqs ...ringfence.Request) ([]r
 	return outcomes, nil
 }
 
-func checkBatch(reqs []ringfence.Request) error {
-	if len(reqs) < 1 || len(reqs) > ringfence.MaxBatch {
-		return Invalid(fmt.Sprintf("a batch has %d requests; it must have from 1 to %d", len(reqs), ringfence.MaxBatch))
+// CheckBatch refuses a batch of the wrong size.
+func CheckBatch(size int) error {
+	if size < 1 || size > ringfence.MaxBatch {
+		return Invalid(fmt.Sprintf("a batch has %d requests; it must have from 1 to %d", size, ringfence.MaxBatch))
 	}
 	return nil
 }

@@ -2,51 +2,64 @@ package calls
 
 import (
 	"context"
+	"time"
 
 	"github.com/ringfence-go/ringfence"
 )
 
-// An Observer runs one call of a Limiter, named like "allow" or "wait_all", by
-// calling next exactly once. The decision is the tightest, if there are several.
-type Observer func(ctx context.Context, name string, reqs []ringfence.Request, next func(context.Context) (ringfence.Decision, error))
+// An Observation is a call that has ended.
+type Observation struct {
+	// Call is like "allow" or "wait_all".
+	Call string
+	// A single call has Rule, and any other has Requests.
+	Rule     string
+	Requests []ringfence.Request
+	Took     time.Duration
+	// Decision is the tightest, if there are several.
+	Decision ringfence.Decision
+	Err      error
+}
 
-// Observe passes every call through an observer.
+// An Observer sees each call start and end.
+type Observer interface {
+	Start(ctx context.Context, call string) context.Context
+	End(ctx context.Context, o Observation)
+}
+
+// Observe passes every call by an observer.
 func Observe(l ringfence.Limiter, observer Observer) ringfence.Limiter { return observed{l, observer} }
 
 type observed struct {
-	inner   ringfence.Limiter
-	observe Observer
+	inner    ringfence.Limiter
+	observer Observer
 }
 
 type single = func(context.Context, ringfence.Request) (ringfence.Decision, error)
 
-func (o observed) one(ctx context.Context, name string, call single, req ringfence.Request) (d ringfence.Decision, err error) {
-	o.observe(ctx, name, []ringfence.Request{req}, func(ctx context.Context) (ringfence.Decision, error) {
-		d, err = call(ctx, req)
-		return d, err
-	})
+func (o observed) one(ctx context.Context, name string, call single, req ringfence.Request) (ringfence.Decision, error) {
+	ctx, began := o.observer.Start(ctx, name), time.Now()
+	d, err := call(ctx, req)
+	o.observer.End(ctx, Observation{Call: name, Rule: req.Rule, Took: time.Since(began), Decision: d, Err: err})
 	return d, err
 }
 
 type joint = func(context.Context, ...ringfence.Request) (ringfence.Decisions, error)
 
-func (o observed) all(ctx context.Context, name string, call joint, reqs []ringfence.Request) (ds ringfence.Decisions, err error) {
-	o.observe(ctx, name, reqs, func(ctx context.Context) (ringfence.Decision, error) {
-		ds, err = call(ctx, reqs...)
-		return ds.Tightest(), err
-	})
+func (o observed) all(ctx context.Context, name string, call joint, reqs []ringfence.Request) (ringfence.Decisions, error) {
+	ctx, began := o.observer.Start(ctx, name), time.Now()
+	ds, err := call(ctx, reqs...)
+	o.observer.End(ctx, Observation{Call: name, Requests: reqs, Took: time.Since(began), Decision: ds.Tightest(), Err: err})
 	return ds, err
 }
 
 func (o observed) AllowEach(ctx context.Context, reqs ...ringfence.Request) (outcomes []ringfence.Outcome, err error) {
-	o.observe(ctx, "allow_each", reqs, func(ctx context.Context) (ringfence.Decision, error) {
+	_, err = o.all(ctx, "allow_each", func(ctx context.Context, reqs ...ringfence.Request) (ds ringfence.Decisions, err error) {
 		outcomes, err = o.inner.AllowEach(ctx, reqs...)
-		ds := make(ringfence.Decisions, len(outcomes))
-		for i := range outcomes {
-			ds[i] = outcomes[i].Decision
+		for _, outcome := range outcomes {
+			ds = append(ds, outcome.Decision)
 		}
-		return ds.Tightest(), err
-	})
+		return ds, err
+	}, reqs)
 	return outcomes, err
 }
 

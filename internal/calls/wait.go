@@ -49,7 +49,7 @@ func (l *limiter) Wait(ctx context.Context, req ringfence.Request) (ringfence.De
 }
 
 func (l *limiter) WaitAll(ctx context.Context, reqs ...ringfence.Request) (ringfence.Decisions, error) {
-	if err := checkBatch(reqs); err != nil {
+	if err := CheckBatch(len(reqs)); err != nil {
 		return nil, err
 	}
 	return l.wait(ctx, reqs, func(ctx context.Context) (ringfence.Decisions, error) { return l.backend.All(ctx, reqs) })

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"log/slog"
+	"runtime"
 	"strings"
 	"time"
 
@@ -18,6 +19,10 @@ import (
 
 // drainTimeout is how long calls in flight get at shutdown, before the handover.
 const drainTimeout = 4 * time.Second
+
+// ballastBytes are never touched. They keep a node with few keys from collecting
+// garbage every few thousand calls, with a thousand goroutines to scan each time.
+const ballastBytes = 32 << 20
 
 type serveCommand struct {
 	Rules []string `placeholder:"FILE" help:"A rules file, ours or Envoy's, or a folder of them. Reloaded when it changes, and on SIGHUP. Without one, requests must bring their own limits."`
@@ -79,6 +84,7 @@ type backend interface {
 }
 
 func (c *serveCommand) Run(ctx context.Context, streams Streams) (err error) {
+	defer runtime.KeepAlive(make([]byte, ballastBytes))
 	logger := c.logger(streams)
 	rules := &reloader{paths: c.Rules, options: c.Gateways.configOptions(), logger: logger}
 	loaded, err := config.Load(rules.paths, rules.options)

@@ -2,7 +2,6 @@ package server
 
 import (
 	"context"
-	"slices"
 
 	"github.com/ringfence-go/ringfence"
 	"github.com/ringfence-go/ringfence/api/limiterv1"
@@ -16,41 +15,51 @@ type limiterService struct {
 	*Server
 }
 
-// withoutWait converts requests for a call that would ignore their own waits.
-func withoutWait(in ...*limiterv1.Request) ([]ringfence.Request, error) {
-	if slices.ContainsFunc(in, func(r *limiterv1.Request) bool { return r.GetWait().AsDuration() != 0 }) {
-		return nil, calls.Invalid("a request can wait only in the Allow call")
+// withoutWait converts a request for a call that would ignore its wait.
+func withoutWait(in *limiterv1.Request) (ringfence.Request, error) {
+	if in.GetWait().AsDuration() != 0 {
+		return ringfence.Request{}, calls.Invalid("a request can wait only in the Allow call")
 	}
-	return apiconv.Requests(in...)
+	return apiconv.Request(in)
+}
+
+func batchOf(in []*limiterv1.Request) (reqs []ringfence.Request, err error) {
+	if err = calls.CheckBatch(len(in)); err == nil {
+		reqs = make([]ringfence.Request, len(in))
+	}
+	for i := 0; err == nil && i < len(in); i++ {
+		reqs[i], err = withoutWait(in[i])
+	}
+	return reqs, err
 }
 
 func (s limiterService) Allow(ctx context.Context, in *limiterv1.Request) (*limiterv1.Decision, error) {
 	var ds ringfence.Decisions
-	reqs, err := apiconv.Requests(in)
+	req, err := apiconv.Request(in)
 	if err == nil {
-		ds, err = s.allowWithin(ctx, in.GetWait().AsDuration(), reqs...)
+		ds, err = s.allowWithin(ctx, in.GetWait().AsDuration(), req)
 	}
 	if err != nil {
 		return nil, apiconv.Status(err)
 	}
-	return apiconv.DecisionsProto(ds...)[0], nil
+	return apiconv.SetDecisions(nil, ds...)[0], nil
 }
 
 func (s limiterService) AllowAll(ctx context.Context, in *limiterv1.Requests) (*limiterv1.Decisions, error) {
 	var ds ringfence.Decisions
-	reqs, err := withoutWait(in.GetRequests()...)
+	reqs, err := batchOf(in.GetRequests())
 	if err == nil {
 		ds, err = s.allowWithin(ctx, in.GetWait().AsDuration(), reqs...)
 	}
 	if err != nil {
 		return nil, apiconv.Status(err)
 	}
-	return &limiterv1.Decisions{Allowed: ds.Allowed(), Decisions: apiconv.DecisionsProto(ds...)}, nil
+	return &limiterv1.Decisions{Allowed: ds.Allowed(), Decisions: apiconv.SetDecisions(nil, ds...)}, nil
 }
 
 func (s limiterService) AllowEach(ctx context.Context, in *limiterv1.Requests) (*limiterv1.Outcomes, error) {
 	var outcomes []ringfence.Outcome
-	reqs, err := withoutWait(in.GetRequests()...)
+	reqs, err := batchOf(in.GetRequests())
 	if in.GetWait().AsDuration() != 0 {
 		err = calls.Invalid("a batch of independent requests cannot wait")
 	} else if err == nil {
@@ -61,21 +70,21 @@ func (s limiterService) AllowEach(ctx context.Context, in *limiterv1.Requests) (
 	}
 	out := &limiterv1.Outcomes{}
 	for _, o := range outcomes {
-		out.Outcomes = append(out.Outcomes, &limiterv1.Outcome{Decision: apiconv.DecisionsProto(o.Decision)[0], Error: apiconv.ErrorProto(o.Err)})
+		out.Outcomes = append(out.Outcomes, &limiterv1.Outcome{Decision: apiconv.SetDecisions(nil, o.Decision)[0], Error: apiconv.ErrorProto(o.Err)})
 	}
 	return out, nil
 }
 
 func (s limiterService) do(ctx context.Context, op window.Op, in *limiterv1.Request) (*limiterv1.Decision, error) {
 	var d ringfence.Decision
-	reqs, err := withoutWait(in)
+	req, err := withoutWait(in)
 	if err == nil {
-		d, err = calls.Do(ctx, s.cfg.Limiter, op, reqs[0])
+		d, err = calls.Do(ctx, s.cfg.Limiter, op, req)
 	}
 	if err != nil {
 		return nil, apiconv.Status(err)
 	}
-	return apiconv.DecisionsProto(d)[0], nil
+	return apiconv.SetDecisions(nil, d)[0], nil
 }
 
 func (s limiterService) Peek(ctx context.Context, in *limiterv1.Request) (*limiterv1.Decision, error) {

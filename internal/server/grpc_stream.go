@@ -31,6 +31,7 @@ type callStream struct {
 	refusals [admin + 1]error
 	pending  chan *limiterv1.Call
 	answers  chan *limiterv1.Answer
+	sent     sync.Pool // answers that have been encoded, and can be used again
 }
 
 func (s limiterService) Stream(stream limiterv1.Limiter_StreamServer) error {
@@ -93,8 +94,7 @@ func (cs *callStream) dispatch(stopping context.Context, batches <-chan *limiter
 				started++
 				workers.Go(func() {
 					for more := true; more; call, more = <-cs.pending {
-						ds, err := cs.decide(call)
-						cs.answers <- &limiterv1.Answer{Id: call.GetId(), Decisions: apiconv.DecisionsProto(ds...), Error: apiconv.ErrorProto(err)}
+						cs.answers <- cs.answer(call)
 					}
 				})
 			}
@@ -102,11 +102,18 @@ func (cs *callStream) dispatch(stopping context.Context, batches <-chan *limiter
 	}
 }
 
-func (cs *callStream) decide(call *limiterv1.Call) (ringfence.Decisions, error) {
-	reqs, err := withoutWait(call.GetRequests()...)
-	if err != nil {
-		return nil, err
+func (cs *callStream) answer(call *limiterv1.Call) *limiterv1.Answer {
+	a, _ := cs.sent.Get().(*limiterv1.Answer)
+	if a == nil {
+		a = &limiterv1.Answer{}
 	}
+	var one [1]ringfence.Decision
+	ds, err := cs.decide(call, one[:])
+	a.Id, a.Decisions, a.Error = call.GetId(), apiconv.SetDecisions(a.Decisions, ds...), apiconv.ErrorProto(err)
+	return a
+}
+
+func (cs *callStream) decide(call *limiterv1.Call, one ringfence.Decisions) (ringfence.Decisions, error) {
 	// Calls end by the limiter's own timeout, so they need not watch the stream.
 	ctx := context.Background()
 	if timeout := call.GetTimeout(); timeout != nil {
@@ -117,17 +124,24 @@ func (cs *callStream) decide(call *limiterv1.Call) (ringfence.Decisions, error) 
 	op, single := cs.ops[call.GetOp()]
 	switch {
 	case call.GetOp() == limiterv1.Call_OP_ALLOW_ALL:
+		reqs, err := batchOf(call.GetRequests())
+		if err != nil {
+			return nil, err
+		}
 		return cs.limiter.AllowAll(ctx, reqs...)
-	case !single || len(reqs) != 1:
+	case !single || len(call.GetRequests()) != 1:
 		return nil, calls.Invalid("a call needs an op and one request")
 	case cs.refusals[levelOf(op)] != nil:
 		return nil, cs.refusals[levelOf(op)]
 	}
-	d, err := calls.Do(ctx, cs.limiter, op, reqs[0])
+	req, err := withoutWait(call.GetRequests()[0])
+	if err == nil {
+		one[0], err = calls.Do(ctx, cs.limiter, op, req)
+	}
 	if err != nil {
 		return nil, err
 	}
-	return ringfence.Decisions{d}, nil
+	return one, nil
 }
 
 // write goes on draining after the stream has broken, so that workers can end.
@@ -151,5 +165,8 @@ func (cs *callStream) write() {
 			}
 		}
 		_ = cs.stream.Send(batch)
+		for _, a := range batch.GetAnswers() {
+			cs.sent.Put(a)
+		}
 	}
 }
