@@ -15,6 +15,7 @@ type network struct {
 	// While stormy, messages are lost and delayed at random, and gossip lies.
 	stormy  bool
 	cuts    map[route]bool
+	tap     func(from, to *node, message []byte)
 	streams map[[2]protocol.ID]*stream
 }
 
@@ -57,8 +58,11 @@ func (n *node) Send(to protocol.ID, message []byte) {
 	w, receiver := n.world, n.world.byID[to]
 	_, _ = w.trace.Write(binary.AppendVarint(nil, int64(w.now)))
 	_, _ = w.trace.Write(message)
+	if w.network.tap != nil {
+		w.network.tap(n, receiver, message)
+	}
 	linked := slices.ContainsFunc(n.links, func(m protocol.Member) bool { return m.ID == to })
-	if !linked || receiver.dead || w.network.stormy && w.chance(0.05) {
+	if !linked || receiver == nil || receiver.dead || w.network.stormy && w.chance(0.05) {
 		return
 	}
 	s := w.stream(n, receiver)
@@ -128,7 +132,7 @@ func (w *world) heal() {
 func (n *node) redial() {
 	w := n.world
 	for _, m := range slices.Clone(n.links) {
-		if !w.byID[m.ID].dead || !w.connected(n.Addr, m.Addr) {
+		if peer := w.byID[m.ID]; peer == nil || !peer.dead || m.Addr != peer.Addr || !w.connected(n.Addr, m.Addr) {
 			continue
 		}
 		switch there := w.at(m.Addr); {

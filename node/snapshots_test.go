@@ -1,0 +1,149 @@
+package node_test
+
+import (
+	"crypto/rand"
+	"fmt"
+	"os"
+	"path/filepath"
+	"runtime"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"github.com/ringfence-go/ringfence"
+	"github.com/ringfence-go/ringfence/internal/limitertest"
+	"github.com/ringfence-go/ringfence/internal/nodetest"
+	"github.com/ringfence-go/ringfence/node"
+)
+
+func clockAfter(d time.Duration) *limitertest.Clock {
+	return limitertest.NewClock(limitertest.Start().Add(d))
+}
+
+func files(t *testing.T, dir, pattern string) []string {
+	names, err := filepath.Glob(filepath.Join(dir, "*", pattern))
+	require.NoError(t, err)
+	return names
+}
+
+// stoppedNode has spent 4 of 10 an hour.
+func stoppedNode(t *testing.T) node.Config {
+	cfg := node.Config{Rules: rule("10/h"), DataDir: t.TempDir(), Clock: clockAfter(0)}
+	n := nodetest.Start(t, cfg)
+	spend(t, n, "k", 4)
+	require.NoError(t, n.Close())
+	return cfg
+}
+
+func TestDowntimeFollowsTheWallClockButNotBackwards(t *testing.T) {
+	for downtime, wait := range map[time.Duration]time.Duration{20 * time.Minute: 40 * time.Minute, -5 * time.Hour: time.Hour, time.Hour: 0} {
+		cfg := stoppedNode(t)
+		cfg.Clock = clockAfter(downtime)
+		d := spend(t, nodetest.Start(t, cfg), "k", 7)
+		assert.Equal(t, wait, d.RetryAfter)
+		assert.False(t, d.Degraded)
+	}
+}
+
+func TestFolderIsPrivateAndLocked(t *testing.T) {
+	cfg := stoppedNode(t)
+	for _, path := range append(files(t, cfg.DataDir, "*"), files(t, cfg.DataDir, "")...) {
+		info, err := os.Stat(path)
+		require.NoError(t, err)
+		assert.True(t, info.Mode().Perm()&0o077 == 0 || runtime.GOOS == "windows", path)
+	}
+	nodetest.Start(t, cfg)
+	_, err := node.Start(t.Context(), cfg)
+	require.ErrorContains(t, err, "another node is using")
+	cfg.Name = "../Other"
+	nodetest.Start(t, cfg)
+	assert.DirExists(t, filepath.Join(cfg.DataDir, "%2e.%2f%4fther"))
+}
+
+// The folder of a running node is what a kill would leave.
+func TestFinalSnapshotIsGoodForOneBoot(t *testing.T) {
+	cfg := stoppedNode(t)
+	final, err := os.ReadFile(files(t, cfg.DataDir, "*.final")[0])
+	require.NoError(t, err)
+	n := nodetest.Start(t, cfg)
+	require.Empty(t, files(t, cfg.DataDir, "*.final"))
+	require.False(t, spend(t, n, "k", 1).Degraded)
+
+	cfg.DataDir = t.TempDir()
+	require.NoError(t, os.Mkdir(filepath.Join(cfg.DataDir, "local"), 0o700))
+	require.NoError(t, os.WriteFile(filepath.Join(cfg.DataDir, "local", "1.snapshot"), final, 0o600))
+	for range 2 { // the loss outlasts a clean restart
+		killed := nodetest.Start(t, cfg)
+		d, err := killed.Peek(t.Context(), key("k"))
+		require.NoError(t, err)
+		assert.True(t, d.Degraded && d.Remaining == 6, "%+v", d)
+		require.NoError(t, killed.Close())
+	}
+	n = nodetest.Start(t, cfg)
+	require.NoError(t, n.AcceptLosses())
+	require.Eventually(t, func() bool { return !spend(t, n, "other", 1).Degraded }, nodetest.Patience, 10*time.Millisecond)
+}
+
+func TestDamagedSnapshotIsSetAsideAndReported(t *testing.T) {
+	var log logBuffer
+	cfg := stoppedNode(t)
+	path := files(t, cfg.DataDir, "*.final")[0]
+	data, err := os.ReadFile(path)
+	require.NoError(t, err)
+	data[len(data)-30] ^= 1
+	require.NoError(t, os.WriteFile(path, data, 0o600))
+
+	cfg.Logger = log.logger()
+	n := nodetest.Start(t, cfg)
+	d := spend(t, n, "k", 1)
+	assert.True(t, d.Degraded && d.Remaining == 5, "what came before the damage is used: %+v", d)
+	assert.EqualValues(t, 1, n.Status().SnapshotsDamaged)
+	require.NoError(t, n.Close())
+	aside := strings.TrimSuffix(path, ".final") + ".damaged"
+	assert.Contains(t, log.String(), "does not match its checksum")
+	kept, err := os.ReadFile(aside)
+	require.NoError(t, err)
+	assert.Equal(t, data, kept)
+}
+
+func TestOldSnapshotDoesNotUpsetARunningCluster(t *testing.T) {
+	t.Parallel()
+	cfg := stoppedNode(t)
+	cfg.Secret = rand.Text()
+	running := nodetest.Cluster(t, 1, node.Config{Rules: cfg.Rules, Secret: cfg.Secret, Clock: cfg.Clock})[0]
+	spend(t, running, "k", 1)
+	cfg.Name, cfg.Join = "local", []string{running.Addr()}
+	nodetest.Settle(t, running, nodetest.Cluster(t, 1, cfg)[0])
+	require.EventuallyWithT(t, func(c *assert.CollectT) {
+		d, err := running.Peek(t.Context(), key("k"))
+		assert.True(c, err == nil && d.Remaining == 5 && !d.Degraded, "%+v", d)
+	}, nodetest.Patience, 10*time.Millisecond)
+}
+
+// The file in testdata must open for ever. Ten seconds earlier, each key under each
+// rule spent 4 and was refunded 1.
+func TestVersionOneSnapshot(t *testing.T) {
+	cfg := node.Config{DataDir: t.TempDir(), Clock: clockAfter(10 * time.Second), Rules: []ringfence.Rule{
+		{Name: "exact", Limits: limitertest.Limits("10/min", "20/h")},
+		{Name: "bucketed", Limits: []ringfence.Limit{{Count: 10, Window: 30 * 24 * time.Hour, Buckets: 30}}},
+		{Name: "calendar", Limits: limitertest.Limits("10 per calendar month in Europe/Berlin")},
+		{Name: "slots", Limits: limitertest.Limits("10 in flight")},
+		{Name: "local", Limits: limitertest.Limits("10/h"), Scope: ringfence.Local},
+	}}
+	keys := []string{"acme", strings.Repeat("long", 20), "\xff"}
+	require.NoError(t, os.CopyFS(cfg.DataDir, os.DirFS("testdata/snapshot-v1")))
+	n := nodetest.Start(t, cfg)
+	for rule, want := range map[string]string{
+		"exact": "7 50s", "bucketed": "7 719h59m50s", "calendar": "7 598h59m50s", "slots": "6 20s", "local": "7 59m50s",
+	} {
+		for _, k := range keys {
+			d, err := n.Peek(t.Context(), ringfence.Request{Rule: rule, Key: k})
+			require.NoError(t, err)
+			assert.Equal(t, want, fmt.Sprint(d.Remaining, " ", d.ResetAfter), rule)
+			assert.False(t, d.Degraded)
+		}
+	}
+}
