@@ -1,6 +1,6 @@
 version: "2"
 run:
-  build-tags: [netns, shared, mutants, services, docker]
+  build-tags: [netns, reference, mutants, services, docker, install]
 linters:
   enable: [bodyclose, copyloopvar, errorlint, gocritic, intrange, misspell, nilerr, revive, unconvert, usestdlibvars]
   settings:

@@ -1,4 +1,4 @@
-//go:build shared && services
+//go:build reference && services
 
 package integration
 

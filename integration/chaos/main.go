@@ -59,6 +59,9 @@ func run(names []string) error {
 		}
 		fmt.Printf(row, s.Name, r.All.Calls, r.All.Over, r.All.Needless, r.Survivors.Degraded, r.Survivors.Failed,
 			r.Survivors.Slowest.Round(time.Millisecond), s.Target, r.Settling.Round(time.Millisecond), verdict)
+		if r.Note != "" {
+			fmt.Println("  " + r.Note)
+		}
 	}
 	return err
 }

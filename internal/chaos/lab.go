@@ -49,6 +49,8 @@ type Result struct {
 	All, Survivors invariant.Report
 	// Settling is the longest time from a fault or its end to a settled cluster.
 	Settling time.Duration
+	// Note is whatever else the scenario measured.
+	Note string
 }
 
 type span struct{ from, until time.Duration }
@@ -60,11 +62,13 @@ func during(spans []*span, r fleet.Record) bool {
 // A lab's methods stop the scenario at the first error, so that a scenario reads
 // as a list of steps.
 type lab struct {
-	ctx   context.Context
-	fleet *fleet.Fleet
-	load  *fleet.Load
-	names int
-	quiet bool // no traffic but the idle keys'
+	ctx           context.Context
+	fleet         *fleet.Fleet
+	load          *fleet.Load
+	names         int
+	quiet         bool // no traffic but the idle keys'
+	idleKeysSaved bool // from that loss
+	note          string
 	// mayMark is the part of the survivors' answers that may be degraded.
 	mayMark float64
 	lossAt  time.Duration
@@ -257,12 +261,26 @@ func (l *lab) awaitDegraded(p *fleet.Process) {
 	}))
 }
 
+func (l *lab) awaitNoLoss() {
+	began := l.load.Now()
+	l.must(fleet.Until(l.ctx, func() error {
+		for _, p := range l.fleet.Running() {
+			if s, err := p.Status(l.ctx); err != nil || s.Lost > 0 || !s.Settled {
+				return errors.Join(err, fmt.Errorf("%s still lacks counts: %+v", p.Name, s))
+			}
+		}
+		return nil
+	}))
+	l.settle()
+	l.settling = max(l.settling, l.load.Now()-began)
+}
+
 func (l *lab) spendRestOfIdleKeys() {
 	nodes := l.fleet.Running()
 	for i := range idleKeys {
 		key, p := fmt.Sprint("idle", i), nodes[i%len(nodes)]
 		rest, more := l.load.Call(p, "quota", key, quota-idleSpent), l.load.Call(p, "quota", key, 1)
-		if !rest.Allowed || more.Allowed && l.lossAt == 0 {
+		if !rest.Allowed || more.Allowed && (l.lossAt == 0 || l.idleKeysSaved) {
 			l.must(fmt.Errorf("%s did not have exactly %d left: %+v, then %+v", key, quota-idleSpent, rest.Call, more.Call))
 		}
 	}
@@ -289,7 +307,7 @@ func (l *lab) judge() (r Result, err error) {
 	r.Survivors = invariant.Tally(fleet.History(l.load.Records(), func(rec fleet.Record) bool {
 		return !during(l.excused[rec.Process], rec)
 	}))
-	r.Settling = l.settling
+	r.Settling, r.Note = l.settling, l.note
 	judged := r.Survivors
 	judged.Degraded = max(0, judged.Degraded-int(l.mayMark*float64(judged.Calls)))
 	return r, errors.Join(r.All.Safe(), judged.Exact())

@@ -68,15 +68,7 @@ func (l *lab) holdThenHeal(filtered ...*fleet.Process) {
 	for _, p := range filtered {
 		l.must(run("ip netns exec %s nft flush ruleset", p.Namespace))
 	}
-	l.must(fleet.Until(l.ctx, func() error {
-		for _, p := range l.fleet.Running() {
-			if s, err := p.Status(l.ctx); err != nil || s.Lost > 0 {
-				return errors.Join(err, fmt.Errorf("%s still lacks copies", p.Name))
-			}
-		}
-		return nil
-	}))
-	l.settle()
+	l.awaitNoLoss()
 }
 
 // drop discards the packets between p and the others that match the condition.

@@ -4,7 +4,8 @@ package chaos
 
 import (
 	"errors"
-	"fmt"
+	"os"
+	"path/filepath"
 	"slices"
 	"syscall"
 	"time"
@@ -33,6 +34,9 @@ func ProcessScenarios() []Scenario {
 		{"two-lose-younger", afterCrash, twoLoseYounger},
 		{"two-lose-older", afterCrash, twoLoseOlder},
 		{"three-lose-two", afterCrash, threeLoseTwo},
+		{"restart-all", graceful, restartAll},
+		{"kill-all", afterCrash, killAll},
+		{"change-secret", graceful, changeSecret},
 	}
 }
 
@@ -59,16 +63,19 @@ func restartAtOnce(l *lab) {
 	l.start(l.fleet.NewHost(nodes[1].Name))
 }
 
+func (l *lab) freezeThenWake(p *fleet.Process) {
+	l.fault(p)
+	l.must(p.Signal(syscall.SIGSTOP))
+	l.settle(without(l.fleet.Running(), p)...)
+	l.work()
+	l.must(p.Signal(syscall.SIGCONT))
+	l.settle()
+	l.work()
+}
+
 func freezeAndWake(l *lab) {
-	nodes := l.found(l.hosts(3))
-	for _, p := range nodes[:2] {
-		l.fault(p)
-		l.must(p.Signal(syscall.SIGSTOP))
-		l.settle(without(nodes, p)...)
-		l.work()
-		l.must(p.Signal(syscall.SIGCONT))
-		l.settle()
-		l.work()
+	for _, p := range l.found(l.hosts(3))[:2] {
+		l.freezeThenWake(p)
 	}
 }
 
@@ -151,11 +158,72 @@ func threeLoseTwo(l *lab) {
 	for _, p := range nodes[:2] {
 		l.must(survivor.Forget(l.ctx, p.Name))
 	}
-	l.must(fleet.Until(l.ctx, func() error {
-		if s, err := survivor.Status(l.ctx); err != nil || !s.Settled || s.Lost > 0 {
-			return errors.Join(err, fmt.Errorf("the loss is not accepted: %+v", s))
-		}
-		return nil
-	}))
+	l.awaitNoLoss()
+}
+
+// restartAll stops the cluster all at once, then one by one. The second time, only
+// the last node has any counts, and it is the last to start again.
+func restartAll(l *lab) {
+	nodes := l.found(l.hosts(3))
+	hosts := []fleet.Host{nodes[0].Host, nodes[1].Host, nodes[2].Host}
+	l.terminate(nodes...)
+	nodes = l.start(hosts...)
+	for _, p := range nodes {
+		l.terminate(p)
+	}
+	early := l.launch(hosts[:2]...)
+	l.excuse(early...)
+	l.awaitDegraded(early[0])
+	l.start(hosts[2])
+}
+
+// killAll waits for the idle keys to reach the disk. Every answer must then be
+// marked, until an operator accepts that the last moments are lost.
+func killAll(l *lab) {
+	nodes := l.found(l.hosts(3))
+	l.awaitSnapshots(nodes)
+	l.kill(nodes...)
+	l.forgetPast()
+	l.idleKeysSaved = true
+	nodes = l.launch(nodes[0].Host, nodes[1].Host, nodes[2].Host)
 	l.settle()
+	l.excuse(nodes...)
+	l.awaitDegraded(nodes[1])
+	l.must(nodes[0].Forget(l.ctx, "--lost"))
+	l.awaitNoLoss()
+	l.drive(nodes...)
+}
+
+// awaitSnapshots waits for two more files from each node: the first may have been
+// begun already.
+func (l *lab) awaitSnapshots(nodes []*fleet.Process) {
+	newest := func(p *fleet.Process) string {
+		names, _ := filepath.Glob(filepath.Join(l.fleet.Dir, "limiterd-data", p.Name, "*.snapshot"))
+		return slices.Max(append(names, ""))
+	}
+	for range 2 {
+		before := map[*fleet.Process]string{}
+		for _, p := range nodes {
+			before[p] = newest(p)
+		}
+		l.must(fleet.Until(l.ctx, func() error {
+			if slices.ContainsFunc(nodes, func(p *fleet.Process) bool { return newest(p) <= before[p] }) {
+				return errors.New("no new snapshot")
+			}
+			return nil
+		}))
+	}
+}
+
+// changeSecret takes three rolling restarts: accept the new, use it, drop the old.
+func changeSecret(l *lab) {
+	nodes := l.found(l.hosts(3))
+	old, next := l.fleet.Secret, "the next "+l.fleet.Secret
+	for _, secrets := range []string{old + "\n" + next, next + "\n" + old, next} {
+		l.must(os.WriteFile(filepath.Join(l.fleet.Dir, "secret"), []byte(secrets), 0o600))
+		for i, p := range nodes {
+			l.terminate(p)
+			nodes[i] = l.start(p.Host)[0]
+		}
+	}
 }

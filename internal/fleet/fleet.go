@@ -41,7 +41,7 @@ func New(binary, rules string) (*Fleet, error) {
 	}
 	f := &Fleet{
 		Binary: binary, Dir: dir, Secret: rand.Text(), Token: rand.Text(), ip: loopbackIP(), ports: map[int]bool{},
-		client: &http.Client{Timeout: 30 * time.Second, Transport: &http.Transport{MaxIdleConnsPerHost: 128}},
+		client: &http.Client{Timeout: time.Minute, Transport: &http.Transport{MaxIdleConnsPerHost: 128}},
 	}
 	for name, content := range map[string]string{"rules.yaml": rules, "secret": f.Secret, "token": f.Token} {
 		if err := os.WriteFile(filepath.Join(dir, name), []byte(content), 0o600); err != nil {

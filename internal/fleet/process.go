@@ -61,6 +61,14 @@ func (f *Fleet) Start(h Host) (*Process, error) {
 	return p, nil
 }
 
+// Attach stands for a node that something else runs. It can only be called.
+func (f *Fleet) Attach(h Host) *Process {
+	return &Process{Host: h, fleet: f, ended: make(chan struct{})}
+}
+
+// Detach ends the load on an attached node.
+func (p *Process) Detach() { close(p.ended) }
+
 // PID is the process's id.
 func (p *Process) PID() int { return p.cmd.Process.Pid }
 

@@ -1,4 +1,4 @@
-//go:build shared
+//go:build reference
 
 package server_test
 

@@ -1,0 +1,44 @@
+groups:
+  - name: ringfence
+    rules:
+      - alert: RingfenceDegraded
+        expr: sum by (job, cause) (rate(ringfence_degraded_total[2m])) > 0
+        for: 3m
+        labels: {severity: critical}
+        annotations:
+          summary: "Answers are not exact: {{ $labels.cause }}"
+      - alert: RingfenceCountsLost
+        expr: max by (job) (ringfence_lost_partitions) > 0
+        for: 1m
+        labels: {severity: critical}
+        annotations:
+          summary: "Both copies of some counts are gone. Bring the nodes back, or run limiterd forget --lost."
+      - alert: RingfenceUnsettled
+        expr: min by (job) (ringfence_settled) == 0
+        for: 2m
+        labels: {severity: warning}
+        annotations:
+          summary: "Some counts have had a single copy for minutes."
+      - alert: RingfenceTooFewMembers
+        expr: max by (job) (ringfence_members) < 3
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: "With fewer than three members, one crash can degrade answers."
+      - alert: RingfenceMemory
+        expr: ringfence_memory_bytes / ringfence_memory_cap_bytes > 0.55
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.instance }} will refuse new keys at two thirds of its memory cap."
+      - alert: RingfenceSnapshots
+        expr: increase(ringfence_snapshot_failures_total[5m]) > 0 or ringfence_snapshots_damaged > 0
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.instance }} cannot write snapshots, or found a damaged one. See its log."
+      - alert: RingfenceRulesStale
+        expr: ringfence_rules_stale == 1
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.instance }} cannot load its rules, and runs on older ones."

@@ -1,0 +1,84 @@
+//go:build services
+
+package integration
+
+import (
+	"context"
+	"flag"
+	"fmt"
+	"math/rand/v2"
+	"os"
+	"testing"
+	"time"
+
+	"github.com/chromedp/chromedp"
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"github.com/ringfence-go/ringfence/internal/fleet"
+)
+
+var screenshot = flag.String("screenshot", "", "let TestStatusPage fill its charts, and save the page to this PNG file")
+
+func TestStatusPage(t *testing.T) {
+	const (
+		adminToken = "the-administrators-token"
+		markup     = `<img src=x onerror=alert(1)>`
+	)
+	f := newFleet(t, "rules: [{name: vendor, limits: [50/s]}, {name: login, limits: [5/min]}, {name: trial, limits: [20/s], shadow: true}]")
+	f.Flags = []string{"--admin-token-file", writeFile(t, "admin", adminToken)}
+	nodes, load := startCluster(t, f, 3), fleet.NewLoad(t.Context())
+	defer load.Stop()
+	// No call is made on the node that serves the page.
+	load.Drive(nodes[1], 3, 10*time.Millisecond, func() (string, string) {
+		return "vendor", []string{"acme", "acme", "acme", "globex", "globex", fmt.Sprint("vendor-", rand.IntN(500))}[rand.IntN(6)]
+	})
+	load.Drive(nodes[2], 1, 50*time.Millisecond, func() (string, string) {
+		return "login", []string{markup, "198.51.100.7", fmt.Sprint("192.0.2.", rand.IntN(250))}[rand.IntN(3)]
+	})
+	load.Drive(nodes[2], 1, 30*time.Millisecond, func() (string, string) { return "trial", "initech" })
+
+	ctx, cancel := context.WithTimeout(t.Context(), 3*time.Minute)
+	defer cancel()
+	ctx, closeBrowser := chromedp.NewContext(ctx)
+	defer closeBrowser()
+	evaluate := func(script string) string {
+		text, err := chromedp.Run(ctx, chromedp.Evaluate[string]("String("+script+")"))
+		require.NoError(t, err)
+		return text
+	}
+	text := func() string { return evaluate("document.body.innerText") }
+	signIn := func(token string) {
+		require.NoError(t, chromedp.Do(ctx, chromedp.SendKeys("#token", token), chromedp.Click("#sign-in button")))
+	}
+	require.NoError(t, chromedp.Do(ctx, chromedp.EmulateViewport(1100, 600), chromedp.Navigate("http://"+nodes[0].HTTP+"/")))
+	awaitText(t, text, "needs an API token")
+	assert.NotContains(t, text(), nodes[1].Bind)
+
+	signIn(f.Token)
+	awaitText(t, text, "only with the admin token")
+	assert.Contains(t, text(), nodes[1].Bind)
+	awaitText(t, func() string {
+		return evaluate(`["allowed", "denied"].every((c) => [...document.querySelectorAll("rect." + c)].some((r) => r.height.baseVal.value > 0))`)
+	}, "true")
+	assert.NotContains(t, evaluate("document.body.innerHTML"), "acme")
+
+	signIn(adminToken)
+	awaitText(t, text, markup)
+	assert.Equal(t, "0", evaluate("document.images.length"))
+	evaluate(`[...document.querySelectorAll(".key")].find((k) => k.textContent.startsWith("<")).click()`)
+	awaitText(t, text, "5 of 5 per 1 min")
+	assert.Regexp(t, `Owner\s+n\d\s+Backup\s+n\d`, text())
+	assert.Equal(t, "0", evaluate(`document.images.length + performance.getEntriesByType("resource").filter((r) => !r.name.startsWith(location.origin)).length`))
+
+	if *screenshot != "" {
+		time.Sleep(time.Minute)
+		png, err := chromedp.Run(ctx, chromedp.FullScreenshot(100))
+		require.NoError(t, err)
+		require.NoError(t, os.WriteFile(*screenshot, png, 0o644))
+	}
+	nodes[2].Kill()
+	awaitText(t, func() string { return evaluate(`document.querySelectorAll("#members tr").length`) }, "2")
+	nodes[0].Kill()
+	awaitText(t, text, "no answer")
+}
