@@ -116,7 +116,8 @@ func TestMemoryCapRefusesNewKeysAndDropsNone(t *testing.T) {
 	clock := limitertest.NewClock(limitertest.Start())
 	n := nodetest.Start(t, node.Config{Rules: rule("2/min"), Clock: clock, MaxMemory: 3 << 20})
 	held := 0
-	for ; held < 1e6 && spend(t, n, fmt.Sprint(held), 1).Allowed; held++ {
+	for held < 1e6 && spend(t, n, fmt.Sprint(held), 1).Allowed {
+		held++
 	}
 	for i := range 20_000 {
 		d := spend(t, n, fmt.Sprint("flood", i), 1)

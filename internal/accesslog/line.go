@@ -15,7 +15,7 @@ const (
 )
 
 var (
-	errShape  = errors.New(`it is not of the form: client - user [time] "request" ...`)
+	errShape  = errors.New(`it is not of the form: client - user [time] "request"`)
 	errTime   = errors.New("its time is not like [17/May/2015:10:05:03 +0000], between 1971 and 2200")
 	errClient = errors.New("it does not start with an address or a host name")
 )

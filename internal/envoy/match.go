@@ -36,12 +36,12 @@ func lengthOf(u unit) time.Duration {
 }
 
 // match returns a descriptor's limit, if it has one, and the key of its count.
-func (root *node) match(d *commonv3.RateLimitDescriptor) (found *limit, key string, err error) {
-	if root == nil {
+func (n *node) match(d *commonv3.RateLimitDescriptor) (found *limit, key string, err error) {
+	if n == nil {
 		return nil, "", nil
 	}
 	var name strings.Builder
-	at, override := root, d.GetLimit()
+	at, override := n, d.GetLimit()
 	for _, entry := range d.GetEntries() {
 		value := entry.GetValue()
 		if override == nil {

@@ -233,11 +233,12 @@ func (c *cluster) assess() *standing {
 		s.relay = c.findRelay()
 		s.shares, s.cutOff = int64(max(reached, len(c.epoch.Roster)+c.outsiders())), s.relay == 0
 	}
-	if !s.cutOff {
+	switch {
+	case !s.cutOff:
 		c.cutOffAt, c.forkableAt = 0, 0
-	} else if c.cutOffAt == 0 {
+	case c.cutOffAt == 0:
 		c.cutOffAt = c.now.Timers
-	} else if c.now.Timers-c.cutOffAt >= loneAfter {
+	case c.now.Timers-c.cutOffAt >= loneAfter:
 		s.shares = int64(reached)
 	}
 	// Calls at a node that has just started wait for it to find its place.

@@ -166,7 +166,7 @@ func (w *world) wildFault() {
 		w.network.stormy = !w.network.stormy
 		w.logf("stormy: %v", w.network.stormy)
 	case 8:
-		for range len(nodes) {
+		for range nodes {
 			w.breakStream(pick(w, nodes), pick(w, nodes))
 		}
 	case 9:

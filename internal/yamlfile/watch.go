@@ -28,7 +28,7 @@ func Watch(ctx context.Context, list func() []string, changed func()) error {
 		select {
 		case <-ctx.Done():
 			return nil
-		case <-watcher.Errors: // events were dropped
+		case <-watcher.Errors: //nolint:errcheck // whatever was missed, looking again finds it
 		case <-watcher.Events:
 		case <-look:
 			digest := xxhash.New()

@@ -49,6 +49,8 @@ function askForToken(reason) {
   $("token-reason").textContent = reason;
 }
 
+const byName = (a, b) => a.name.localeCompare(b.name, undefined, { numeric: true });
+
 function showMembers(nodes) {
   const here = nodes[0].status;
   const awaited = [...new Set(nodes.flatMap((n) => n.status.awaited ?? []))];
@@ -65,7 +67,7 @@ function showMembers(nodes) {
       cell(element("progress", { max: partitions, value: member.owns }), `${count(100 * member.owns / partitions)}%`),
       numberCell(status ? count(status.keys) : "?"), numberCell(status ? size(status.memory_bytes) : "?"));
   };
-  $("members").replaceChildren(...here.members.map((m) => row(m, false)), ...(here.absent ?? []).map((m) => row(m, true)));
+  $("members").replaceChildren(...here.members.toSorted(byName).map((m) => row(m, false)), ...(here.absent ?? []).map((m) => row(m, true)));
 }
 
 // Each node is compared with itself, so one that leaves or restarts makes no spike.
