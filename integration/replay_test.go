@@ -68,6 +68,7 @@ func TestReplay(t *testing.T) {
 		"the input is empty": {"--limit", "1/s"},
 		`["a" "b"]`:          {"--rules", rules, plain},
 		"how long each call": {"--limit", "1 in flight", plain},
+		"carriage return":    {"--limit", "1/s", writeFile(t, "cr", strings.ReplaceAll(accessLog, "\n", "\r"))},
 		"unexpected EOF":     {"--limit", "1/s", writeFile(t, "cut.gz", "\x1f\x8b\x08")},
 	} {
 		code, output := run(t, append([]string{"replay"}, args...)...)

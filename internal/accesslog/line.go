@@ -17,11 +17,16 @@ const (
 var (
 	errShape  = errors.New(`it is not of the form: client - user [time] "request"`)
 	errTime   = errors.New("its time is not like [17/May/2015:10:05:03 +0000], between 1971 and 2200")
+	errReturn = errors.New("it holds a bare carriage return; lines must end in LF or CRLF")
 	errClient = errors.New("it does not start with an address or a host name")
 )
 
 // ParseLine returns the client, in one spelling per address, and the time.
 func ParseLine(line string) (client string, at time.Time, err error) {
+	// Servers escape control characters, so this would be many lines taken for one.
+	if strings.Contains(line, "\r") {
+		return "", at, errReturn
+	}
 	// The user name is the client's to choose, and may hold brackets. Servers
 	// escape its quotes, so the time is what stands before the first bare one.
 	head, _, found := strings.Cut(line, `] "`)
