@@ -26,8 +26,9 @@ func (p Period) String() string {
 
 // ParsePeriod reads "day", "week" or "month".
 func ParsePeriod(text string) (Period, error) {
+	text = strings.TrimSpace(text)
 	for p := Day; p <= Month; p++ {
-		if strings.EqualFold(strings.TrimSpace(text), p.String()) {
+		if strings.EqualFold(text, p.String()) {
 			return p, nil
 		}
 	}

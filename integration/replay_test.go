@@ -5,6 +5,7 @@ import (
 	"compress/gzip"
 	"encoding/json"
 	"os/exec"
+	"path/filepath"
 	"strings"
 	"testing"
 
@@ -113,6 +114,8 @@ func TestServeOnRedisKeepsThePasswordToItself(t *testing.T) {
 	a, err := f.Running()[0].Allow(t.Context(), "r", "k", 1)
 	require.NoError(t, err)
 	assert.True(t, a.Degraded)
+	_, status := run(t, "status", "--http", f.Running()[0].HTTP, "--token-file", filepath.Join(f.Dir, "token"))
+	assert.Contains(t, status, "no answer from Redis")
 	assert.NotContains(t, f.Logs(), password)
 
 	for _, url := range []string{"redis://:%s/x@127.0.0.1:1", "redis://:1#%s@127.0.0.1:1", "redis://:%s@127.0.0.1:1/db", "http://:%s@127.0.0.1:1"} {

@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"strings"
 
+	"github.com/ringfence-go/ringfence"
 	"github.com/ringfence-go/ringfence/internal/config"
 )
 
@@ -33,6 +34,12 @@ func (c *checkCommand) Run(streams Streams) error {
 		}
 		if len(r.Overrides) > 0 {
 			line += fmt.Sprintf(" (overrides: %d)", len(r.Overrides))
+		}
+		if r.Scope == ringfence.Local {
+			line += " (local)"
+		}
+		if r.Shadow {
+			line += " (shadow)"
 		}
 		fmt.Fprintln(streams.Out, line)
 	}

@@ -29,9 +29,9 @@ func (c *forgetCommand) Run(ctx context.Context, streams Streams) error {
 	case c.Remote.JSON:
 		fmt.Fprintf(streams.Out, "%s", raw)
 	case c.Lost:
-		fmt.Fprintln(streams.Out, "the losses are accepted")
+		fmt.Fprintln(streams.Out, "any losses so far are accepted")
 	default:
-		fmt.Fprintf(streams.Out, "%q is forgotten\n", c.Node)
+		fmt.Fprintf(streams.Out, "%q is forgotten, and so are any counts that no remaining node holds\n", c.Node)
 	}
 	return nil
 }

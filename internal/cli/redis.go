@@ -7,6 +7,7 @@ import (
 	"log/slog"
 	"net/url"
 	"strings"
+	"time"
 
 	"github.com/redis/go-redis/v9"
 	"github.com/redis/go-redis/v9/logging"
@@ -80,8 +81,14 @@ func (b redisBackend) Status() node.Status {
 	return node.Status{Name: b.name, Ready: true, Settled: true, Members: []node.Member{{Name: b.name}}}
 }
 
-func (b redisBackend) Reports(context.Context) []node.Report {
-	return []node.Report{{Status: b.Status(), Stats: b.Stats()}}
+func (b redisBackend) Reports(ctx context.Context) []node.Report {
+	ctx, cancel := context.WithTimeout(ctx, time.Second)
+	defer cancel()
+	status := b.Status()
+	if b.client.Ping(ctx).Err() != nil {
+		status.Settled, status.Waiting = false, "no answer from Redis, so answers are degraded"
+	}
+	return []node.Report{{Status: status, Stats: b.Stats()}}
 }
 
 func (redisBackend) Holders(_, _ string) (owner, backup string) { return "Redis", "" }

@@ -5,8 +5,10 @@ import (
 	"cmp"
 	"context"
 	"encoding/json"
+	"errors"
 	"fmt"
 	"io"
+	"net"
 	"net/http"
 	"strings"
 	"time"
@@ -44,6 +46,9 @@ func (f remoteFlags) call(ctx context.Context, path string, body []byte) (json.R
 		base = fmt.Sprint("127.0.0.1:", addr.Port())
 	}
 	if !strings.Contains(base, "://") {
+		if _, _, err := net.SplitHostPort(base); err != nil {
+			return nil, fmt.Errorf("--http needs host:port or a URL: %w", err)
+		}
 		base = "http://" + base
 	}
 	if body == nil {
@@ -60,7 +65,7 @@ func (f remoteFlags) call(ctx context.Context, path string, body []byte) (json.R
 	}
 	res, err := http.DefaultClient.Do(req)
 	if err != nil {
-		return nil, fmt.Errorf("is limiterd running at %s? %w", f.HTTP, err)
+		return nil, fmt.Errorf("no answer from limiterd's HTTP API at %s: %w", f.HTTP, err)
 	}
 	defer res.Body.Close()
 	answer, err := io.ReadAll(io.LimitReader(res.Body, maxAnswerBytes))
@@ -68,6 +73,12 @@ func (f remoteFlags) call(ctx context.Context, path string, body []byte) (json.R
 		return answer, err
 	}
 	var failure struct{ Error string }
-	_ = json.Unmarshal(answer, &failure) // without a message, the status has to do
-	return nil, fmt.Errorf("%s", cmp.Or(failure.Error, res.Status))
+	switch {
+	case json.Unmarshal(answer, &failure) != nil || failure.Error == "":
+		return nil, fmt.Errorf("%s: %.200q", res.Status, bytes.TrimSpace(answer))
+	case res.StatusCode == http.StatusUnauthorized:
+		return nil, fmt.Errorf("%s (here, with --token-file)", failure.Error)
+	default:
+		return nil, errors.New(failure.Error)
+	}
 }

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"log/slog"
+	"net"
 	"runtime"
 	"strings"
 	"time"
@@ -153,6 +154,8 @@ func (c *serveCommand) startNode(ctx context.Context, rules []ringfence.Rule, lo
 	n, err := node.Start(ctx, cfg)
 	if errors.Is(err, node.ErrSecretRequired) {
 		err = fmt.Errorf("%w; give every node the same --secret-file, made with: openssl rand -hex 32", err)
+	} else if _, onPort := errors.AsType[*net.OpError](err); onPort {
+		err = fmt.Errorf("--bind: %w", err)
 	}
 	return n, err
 }

@@ -6,6 +6,8 @@ import (
 	"strings"
 	"text/tabwriter"
 	"time"
+
+	"github.com/dustin/go-humanize/english"
 )
 
 const barWidth = 40
@@ -13,9 +15,10 @@ const barWidth = 40
 // Print writes the report for a person.
 func (r Report) Print(out io.Writer) error {
 	w := tabwriter.NewWriter(out, 0, 0, 2, ' ', 0)
-	fmt.Fprintf(w, "%d requests from %d clients, %s to %s\n", r.Requests, r.Clients, r.First.Format(time.DateTime), r.Last.Format(time.DateTime+" -0700"))
-	fmt.Fprintf(w, "%d allowed, %d denied (%.1f%%); %d clients were denied at least once\n",
-		r.Allowed, r.Denied, 100*float64(r.Denied)/float64(r.Requests), r.ClientsDenied)
+	fmt.Fprintf(w, "%s from %s, %s to %s\n", english.Plural(r.Requests, "request", ""), english.Plural(r.Clients, "client", ""),
+		r.First.Format(time.DateTime), r.Last.Format(time.DateTime+" -0700"))
+	fmt.Fprintf(w, "%d allowed, %d denied (%.1f%%); %s denied at least once\n",
+		r.Allowed, r.Denied, 100*float64(r.Denied)/float64(r.Requests), english.Plural(r.ClientsDenied, "client", ""))
 	if r.Unreadable > 0 {
 		fmt.Fprintf(w, "Unreadable lines: %d. The first is %s\n", r.Unreadable, r.FirstUnreadable)
 	}

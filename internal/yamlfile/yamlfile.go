@@ -11,7 +11,7 @@ import (
 	"slices"
 	"strings"
 
-	"go.yaml.in/yaml/v3"
+	"go.yaml.in/yaml/v4"
 )
 
 const (
@@ -46,7 +46,7 @@ func Documents(data []byte) (docs []Value, err error) {
 		if err := decoder.Decode(&doc); errors.Is(err, io.EOF) {
 			return docs, nil
 		} else if err != nil {
-			return nil, errors.New(strings.TrimPrefix(err.Error(), "yaml: "))
+			return nil, syntaxError(err)
 		}
 		v := value(doc.Content[0])
 		if err := v.measure(&budget, maxDepth); err != nil {
@@ -55,6 +55,20 @@ func Documents(data []byte) (docs []Value, err error) {
 		if !v.IsNull() {
 			docs = append(docs, v)
 		}
+	}
+}
+
+// syntaxError also names where the enclosing value began, which is where an
+// unclosed bracket or quote has to be mended.
+func syntaxError(err error) error {
+	e, ok := errors.AsType[*yaml.LoadError](err)
+	switch {
+	case !ok || e.Mark.Line == 0:
+		return err
+	case e.ContextMsg == "" || e.ContextMark.Line == e.Mark.Line:
+		return fmt.Errorf("line %d: %s", e.Mark.Line, e.Message)
+	default:
+		return fmt.Errorf("line %d: %s (%s that starts on line %d)", e.Mark.Line, e.Message, e.ContextMsg, e.ContextMark.Line)
 	}
 }
 
