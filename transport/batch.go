@@ -52,6 +52,12 @@ func (q *queue) add(message []byte) bool {
 	return fits
 }
 
+func (q *queue) size() int {
+	q.mu.Lock()
+	defer q.mu.Unlock()
+	return q.bytes
+}
+
 func (q *queue) poke() {
 	select {
 	case q.wake <- struct{}{}:

@@ -17,6 +17,7 @@ const (
 	// acknowledges now and then, and a sender that misses too many redials.
 	ackEvery      = 500 * time.Millisecond
 	maxMissedAcks = 5
+	maxYields     = 4
 )
 
 // A link keeps one stream open to one peer.
@@ -99,12 +100,23 @@ func (l *link) send(s *session) {
 	for more := true; s.ctx.Err() == nil; {
 		if !more {
 			<-l.queue.wake
-			// Callers that are already runnable join this batch rather than
-			// each starting their own.
-			runtime.Gosched()
+			l.gather()
 		}
 		if *batch, more = l.queue.take(*batch); s.stream.SendMsg(batch) != nil {
 			return
 		}
+	}
+}
+
+// gather lets callers that are already runnable join this batch rather than each
+// starting their own. It ends at the first turn that brings nothing.
+func (l *link) gather() {
+	for yields, before := 0, -1; yields < maxYields; yields++ {
+		size := l.queue.size()
+		if size == before {
+			return
+		}
+		before = size
+		runtime.Gosched()
 	}
 }
