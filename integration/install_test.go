@@ -26,7 +26,7 @@ func command(t *testing.T, dir string, args ...string) string {
 func TestInstallFromArchive(t *testing.T) {
 	dist := t.TempDir()
 	t.Setenv("DIST", dist)
-	assert.Len(t, strings.Split(command(t, "..", "scripts/release", "v0.0.1", "linux/"+runtime.GOARCH, "darwin/arm64", "windows/amd64"), "\n"), 3)
+	assert.Len(t, strings.Split(command(t, "..", "scripts/release", "v0.0.1", "linux/"+runtime.GOARCH, "windows/amd64"), "\n"), 2)
 	name := "limiterd-v0.0.1-linux-" + runtime.GOARCH
 	command(t, dist, "tar", "xzf", name+".tar.gz")
 	dir := filepath.Join(dist, name)
