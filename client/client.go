@@ -126,12 +126,7 @@ func (b *backend) ask(ctx context.Context, op limiterv1.Call_Op, onceOnly bool, 
 	if err := b.calls.add(c); err != nil {
 		return nil, err
 	}
-	select {
-	case <-c.done:
-	case <-ctx.Done():
-		b.calls.abandon(c, ctx.Err())
-		<-c.done
-	}
+	b.await(ctx, c)
 	// A call that ended any other way may still be on its way out.
 	decisions := c.decisions
 	if c.err != nil {
@@ -141,4 +136,16 @@ func (b *backend) ask(ctx context.Context, op limiterv1.Call_Op, onceOnly bool, 
 	}
 	b.answered.Put(c)
 	return decisions, nil
+}
+
+func (b *backend) await(ctx context.Context, c *call) {
+	if ctx.Done() != nil {
+		select {
+		case <-c.done:
+			return
+		case <-ctx.Done():
+			b.calls.abandon(c, ctx.Err())
+		}
+	}
+	<-c.done
 }

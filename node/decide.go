@@ -58,14 +58,22 @@ func (n *Node) decide(ctx context.Context, res *protocol.Result, rule *ruleset.R
 	} else if res.Repeats > floodRepeats {
 		n.giveWay(now, res.Repeats)
 	}
-	switch res.Cause {
+	if res.Cause == protocol.Exact {
+		return nil
+	}
+	return n.noteCause(ctx, res.Cause)
+}
+
+// noteCause counts a degraded answer, and gives an error where there is no answer.
+func (n *Node) noteCause(ctx context.Context, cause protocol.Cause) error {
+	switch cause {
 	case protocol.Exact:
 	case protocol.Stopped:
 		return cmp.Or(ctx.Err(), ringfence.ErrClosed)
 	case protocol.Unanswered:
 		return fmt.Errorf("%w: the key's owner did not confirm the call", ringfence.ErrUnavailable)
 	default:
-		n.degraded[res.Cause].Add(1)
+		n.degraded[cause].Add(1)
 	}
 	return nil
 }
@@ -110,20 +118,28 @@ func newWaiter() *waiter {
 	return w
 }
 
-// await returns once the call has ended. The protocol ends it by the timeout,
-// so a timer is needed only for a deadline that comes sooner.
+// patience is how long a call may wait for an exact answer. The protocol ends a call
+// by the timeout, so only one whose deadline comes sooner must be hurried.
+func (n *Node) patience(deadline time.Time) (patience time.Duration, hurried bool) {
+	if deadline.IsZero() {
+		return 0, false
+	}
+	patience = calls.Patience(time.Until(deadline))
+	return patience, patience < n.cfg.Timeout+2*protocol.TickEvery.Duration()
+}
+
+// await returns once the call has ended.
 func (n *Node) await(ctx context.Context, w *waiter) {
 	if ctx.Done() == nil {
 		<-w.done
 		return
 	}
 	var hurry <-chan time.Time
-	if deadline, ok := ctx.Deadline(); ok {
-		if patience := calls.Patience(time.Until(deadline)); patience < n.cfg.Timeout+2*protocol.TickEvery.Duration() {
-			w.timer.Reset(patience)
-			defer w.timer.Stop()
-			hurry = w.timer.C
-		}
+	deadline, _ := ctx.Deadline()
+	if patience, hurried := n.patience(deadline); hurried {
+		w.timer.Reset(patience)
+		defer w.timer.Stop()
+		hurry = w.timer.C
 	}
 	select {
 	case <-w.done:

@@ -34,6 +34,7 @@ type Node struct {
 	network   *network // nil for a node that opens no socket
 	engine    *ruleset.Engine
 	waiters   sync.Pool
+	callbacks sync.Pool
 	snapshots *snapshots                     // nil without Config.DataDir
 	degraded  [protocol.Stopped]atomic.Int64 // by cause
 

@@ -13,6 +13,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/ringfence-go/ringfence"
+	"github.com/ringfence-go/ringfence/internal/calls"
 	"github.com/ringfence-go/ringfence/internal/limitertest"
 	"github.com/ringfence-go/ringfence/internal/nodetest"
 	"github.com/ringfence-go/ringfence/node"
@@ -37,6 +38,16 @@ func TestTimedKeepsTheContract(t *testing.T) {
 		s.Limiters[0], _ = promlimit.Timed(s.Limiters[0])
 		return s
 	})
+}
+
+func TestTimedSeesTheCallsOfAStream(t *testing.T) {
+	limiter, latency := promlimit.Timed(nodetest.Start(t, node.Config{}))
+	async, ok := limiter.(calls.AsyncLimiter)
+	require.True(t, ok)
+	ended := make(chan error, 1)
+	async.AllowFunc(ringfence.Request{Rule: "unknown", Key: "k"}, time.Time{}, func(_ ringfence.Decision, err error) { ended <- err })
+	require.ErrorIs(t, <-ended, ringfence.ErrUnknownRule)
+	assert.Equal(t, 1, testutil.CollectAndCount(latency, "ringfence_call_duration_seconds"))
 }
 
 // In a cluster, most of these denials are repeated at the caller.

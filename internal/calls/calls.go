@@ -19,6 +19,12 @@ type Backend interface {
 	All(ctx context.Context, reqs []ringfence.Request) (ringfence.Decisions, error)
 }
 
+// An AsyncLimiter can decide with no goroutine waiting, as a node's AllowFunc describes.
+type AsyncLimiter interface {
+	ringfence.Limiter
+	AllowFunc(req ringfence.Request, deadline time.Time, done func(ringfence.Decision, error))
+}
+
 // Do makes the call of a Limiter that op stands for.
 func Do(ctx context.Context, l ringfence.Limiter, op window.Op, req ringfence.Request) (ringfence.Decision, error) {
 	switch op {

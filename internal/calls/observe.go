@@ -26,12 +26,31 @@ type Observer interface {
 	End(ctx context.Context, o Observation)
 }
 
-// Observe passes every call by an observer.
-func Observe(l ringfence.Limiter, observer Observer) ringfence.Limiter { return observed{l, observer} }
+// Observe passes every call by an observer. An AsyncLimiter stays one.
+func Observe(l ringfence.Limiter, observer Observer) ringfence.Limiter {
+	if async, ok := l.(AsyncLimiter); ok {
+		return observedAsync{observed{l, observer}, async}
+	}
+	return observed{l, observer}
+}
 
 type observed struct {
 	inner    ringfence.Limiter
 	observer Observer
+}
+
+type observedAsync struct {
+	observed
+	async AsyncLimiter
+}
+
+func (o observedAsync) AllowFunc(req ringfence.Request, deadline time.Time, done func(ringfence.Decision, error)) {
+	observer, rule := o.observer, req.Rule
+	ctx, began := observer.Start(context.Background(), "allow"), time.Now()
+	o.async.AllowFunc(req, deadline, func(d ringfence.Decision, err error) {
+		observer.End(ctx, Observation{Call: "allow", Rule: rule, Took: time.Since(began), Decision: d, Err: err})
+		done(d, err)
+	})
 }
 
 type single = func(context.Context, ringfence.Request) (ringfence.Decision, error)

@@ -8,6 +8,8 @@ import (
 	"sync"
 	"time"
 
+	"golang.org/x/sync/semaphore"
+
 	"github.com/ringfence-go/ringfence"
 	"github.com/ringfence-go/ringfence/api/limiterv1"
 	"github.com/ringfence-go/ringfence/internal/apiconv"
@@ -22,14 +24,15 @@ const (
 	signOfLifeEvery    = 200 * time.Millisecond
 )
 
-// A callStream has a reader, workers that it starts as calls pile up, and a
-// writer. When the client does not read, they stall in turn, and so does it.
+// A callStream has a reader, a dispatcher and a writer. When the client does not
+// read, they stall in turn, and so does it.
 type callStream struct {
 	limiter  ringfence.Limiter
+	async    calls.AsyncLimiter // the same, or nil
 	stream   limiterv1.Limiter_StreamServer
 	ops      map[limiterv1.Call_Op]window.Op
 	refusals [admin + 1]error
-	pending  chan *limiterv1.Call
+	room     *semaphore.Weighted
 	answers  chan *limiterv1.Answer
 	sent     sync.Pool // answers that have been encoded, and can be used again
 }
@@ -37,8 +40,9 @@ type callStream struct {
 func (s limiterService) Stream(stream limiterv1.Limiter_StreamServer) error {
 	cs := &callStream{
 		limiter: s.cfg.Limiter, stream: stream, ops: apiconv.Ops(),
-		pending: make(chan *limiterv1.Call), answers: make(chan *limiterv1.Answer, maxStreamCalls),
+		room: semaphore.NewWeighted(maxStreamCalls), answers: make(chan *limiterv1.Answer, maxStreamCalls),
 	}
+	cs.async, _ = cs.limiter.(calls.AsyncLimiter)
 	for needs := range cs.refusals {
 		cs.refusals[needs] = s.refusal(stream.Context(), level(needs))
 	}
@@ -73,52 +77,67 @@ func (cs *callStream) read(batches chan<- *limiterv1.Calls) error {
 func (cs *callStream) dispatch(stopping context.Context, batches <-chan *limiterv1.Calls, ended <-chan error) error {
 	var workers sync.WaitGroup
 	defer workers.Wait()
-	defer close(cs.pending)
-	for started := 0; ; {
+	defer cs.reserve(maxStreamCalls)
+	for {
 		select {
 		case err := <-ended:
 			return err
 		case <-stopping.Done():
 			return apiconv.Status(ringfence.ErrClosed)
 		case batch := <-batches:
+			now := time.Now()
 			for _, call := range batch.GetCalls() {
-				select {
-				case cs.pending <- call:
-					continue
-				default:
+				var deadline time.Time
+				if timeout := call.GetTimeout(); timeout != nil {
+					deadline = now.Add(timeout.AsDuration())
 				}
-				if started == maxStreamCalls {
-					cs.pending <- call
-					continue
+				if cs.reserve(1); !cs.startAllow(call, deadline) {
+					workers.Go(func() {
+						ds, err := cs.decide(call, deadline)
+						cs.answer(call.GetId(), err, ds...)
+					})
 				}
-				started++
-				workers.Go(func() {
-					for more := true; more; call, more = <-cs.pending {
-						cs.answers <- cs.answer(call)
-					}
-				})
 			}
 		}
 	}
 }
 
-func (cs *callStream) answer(call *limiterv1.Call) *limiterv1.Answer {
+// reserve waits for room in answers, which the writer makes even on a broken stream.
+func (cs *callStream) reserve(answers int64) { _ = cs.room.Acquire(context.Background(), answers) }
+
+// startAllow takes the commonest call, if it can do without a goroutine.
+func (cs *callStream) startAllow(call *limiterv1.Call, deadline time.Time) bool {
+	if cs.async == nil || call.GetOp() != limiterv1.Call_OP_ALLOW || len(call.GetRequests()) != 1 {
+		return false
+	}
+	req, err := withoutWait(call.GetRequests()[0])
+	if err != nil {
+		return false
+	}
+	id := call.GetId()
+	cs.async.AllowFunc(req, deadline, func(d ringfence.Decision, err error) { cs.answer(id, err, d) })
+	return true
+}
+
+// answer does not block, since its room was reserved.
+func (cs *callStream) answer(id uint64, err error, ds ...ringfence.Decision) {
 	a, _ := cs.sent.Get().(*limiterv1.Answer)
 	if a == nil {
 		a = &limiterv1.Answer{}
 	}
-	var one [1]ringfence.Decision
-	ds, err := cs.decide(call, one[:])
-	a.Id, a.Decisions, a.Error = call.GetId(), apiconv.SetDecisions(a.Decisions, ds...), apiconv.ErrorProto(err)
-	return a
+	if err != nil {
+		ds = nil
+	}
+	a.Id, a.Decisions, a.Error = id, apiconv.SetDecisions(a.Decisions, ds...), apiconv.ErrorProto(err)
+	cs.answers <- a
 }
 
-func (cs *callStream) decide(call *limiterv1.Call, one ringfence.Decisions) (ringfence.Decisions, error) {
+func (cs *callStream) decide(call *limiterv1.Call, deadline time.Time) (ringfence.Decisions, error) {
 	// Calls end by the limiter's own timeout, so they need not watch the stream.
 	ctx := context.Background()
-	if timeout := call.GetTimeout(); timeout != nil {
+	if !deadline.IsZero() {
 		var cancel context.CancelFunc
-		ctx, cancel = context.WithTimeout(ctx, timeout.AsDuration())
+		ctx, cancel = context.WithDeadline(ctx, deadline)
 		defer cancel()
 	}
 	op, single := cs.ops[call.GetOp()]
@@ -135,16 +154,14 @@ func (cs *callStream) decide(call *limiterv1.Call, one ringfence.Decisions) (rin
 		return nil, cs.refusals[levelOf(op)]
 	}
 	req, err := withoutWait(call.GetRequests()[0])
-	if err == nil {
-		one[0], err = calls.Do(ctx, cs.limiter, op, req)
-	}
 	if err != nil {
 		return nil, err
 	}
-	return one, nil
+	d, err := calls.Do(ctx, cs.limiter, op, req)
+	return ringfence.Decisions{d}, err
 }
 
-// write goes on draining after the stream has broken, so that workers can end.
+// write goes on draining after the stream has broken, so that calls can end.
 func (cs *callStream) write() {
 	ticker := time.NewTicker(signOfLifeEvery)
 	defer ticker.Stop()
@@ -157,13 +174,14 @@ func (cs *callStream) write() {
 			if !open {
 				return
 			}
-			runtime.Gosched() // lets the workers that are nearly done join in
+			runtime.Gosched() // lets the calls that are nearly done join in
 			batch.Answers = append(make([]*limiterv1.Answer, 0, 1+len(cs.answers)), first)
 			for size := 0; size < maxAnswerDecisions && len(cs.answers) > 0; {
 				next := <-cs.answers
 				batch.Answers, size = append(batch.Answers, next), size+1+len(next.GetDecisions())
 			}
 		}
+		cs.room.Release(int64(len(batch.GetAnswers())))
 		_ = cs.stream.Send(batch)
 		for _, a := range batch.GetAnswers() {
 			cs.sent.Put(a)
