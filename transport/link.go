@@ -18,6 +18,8 @@ const (
 	ackEvery      = 500 * time.Millisecond
 	maxMissedAcks = 5
 	maxYields     = 4
+	// On busy cores a yield is slow, and heartbeats wait in the batch too.
+	maxGather = time.Millisecond
 )
 
 // A link keeps one stream open to one peer.
@@ -111,12 +113,11 @@ func (l *link) send(s *session) {
 // gather lets callers that are already runnable join this batch rather than each
 // starting their own. It ends at the first turn that brings nothing.
 func (l *link) gather() {
-	for yields, before := 0, -1; yields < maxYields; yields++ {
-		size := l.queue.size()
-		if size == before {
+	began := time.Now()
+	for range maxYields {
+		before := l.queue.size()
+		if runtime.Gosched(); l.queue.size() == before || time.Since(began) > maxGather {
 			return
 		}
-		before = size
-		runtime.Gosched()
 	}
 }
