@@ -15,6 +15,7 @@ import (
 // AllowFunc is Allow for a server with many calls in flight, and spares each a
 // goroutine. It calls done once, perhaps before it returns and perhaps under a
 // lock, so done must neither block nor use the node. The deadline may be zero.
+// Bound the calls that are open: a backlog of over a second gets degraded answers.
 func (n *Node) AllowFunc(req ringfence.Request, deadline time.Time, done func(ringfence.Decision, error)) {
 	c, _ := n.callbacks.Get().(*callback)
 	if c == nil {

@@ -23,25 +23,29 @@ func TestAllowFuncAnswersEachCallOnce(t *testing.T) {
 	t.Parallel()
 	const keys = 20
 	var (
-		callers, open sync.WaitGroup
-		admitted      atomic.Int64
+		callers  sync.WaitGroup
+		admitted atomic.Int64
 	)
 	for _, n := range nodetest.Cluster(t, 3, node.Config{Rules: rule("50/h"), Timeout: nodetest.Patience}) {
 		callers.Go(func() {
-			for i := range 100 * keys {
-				open.Add(2)
-				n.AllowFunc(ringfence.Request{Rule: "r", Key: "hurried"}, time.Now().Add(time.Duration(i)*time.Microsecond), func(ringfence.Decision, error) { open.Done() })
-				n.AllowFunc(ringfence.Request{Rule: "r", Key: fmt.Sprint(i % keys)}, time.Time{}, func(d ringfence.Decision, err error) {
-					if assert.NoError(t, err) && assert.False(t, d.Degraded) && d.Allowed {
-						admitted.Add(1)
-					}
-					open.Done()
-				})
+			for round := range 100 {
+				var open sync.WaitGroup
+				for key := range keys {
+					open.Add(2)
+					soon := time.Now().Add(time.Duration(round*key) * time.Microsecond)
+					n.AllowFunc(ringfence.Request{Rule: "r", Key: fmt.Sprint("hurried", round)}, soon, func(ringfence.Decision, error) { open.Done() })
+					n.AllowFunc(ringfence.Request{Rule: "r", Key: fmt.Sprint(key)}, time.Time{}, func(d ringfence.Decision, err error) {
+						if assert.NoError(t, err) && assert.False(t, d.Degraded) && d.Allowed {
+							admitted.Add(1)
+						}
+						open.Done()
+					})
+				}
+				open.Wait()
 			}
 		})
 	}
 	callers.Wait()
-	open.Wait()
 	assert.EqualValues(t, 50*keys, admitted.Load())
 }
 
