@@ -41,7 +41,8 @@ func New(binary, rules string) (*Fleet, error) {
 	}
 	f := &Fleet{
 		Binary: binary, Dir: dir, Secret: rand.Text(), Token: rand.Text(), ip: loopbackIP(), ports: map[int]bool{},
-		client: &http.Client{Timeout: time.Minute, Transport: &http.Transport{MaxIdleConnsPerHost: 128}},
+		// A spare connection must go before limiterd closes it for sending no headers.
+		client: &http.Client{Timeout: time.Minute, Transport: &http.Transport{MaxIdleConnsPerHost: 128, IdleConnTimeout: time.Second}},
 	}
 	for name, content := range map[string]string{"rules.yaml": rules, "secret": f.Secret, "token": f.Token} {
 		if err := os.WriteFile(filepath.Join(dir, name), []byte(content), 0o600); err != nil {
