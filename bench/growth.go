@@ -104,5 +104,5 @@ func size(b *bench) {
 			return nil
 		}))
 	}
-	fmt.Printf("\n%sAfter expiry, %.1f MB of the two is left.\n", growth, (heapBytes()-empty)/1e6)
+	fmt.Printf("\n%sAfter expiry, %.1f MB of the two is left.\n", growth, max(0, heapBytes()-empty)/1e6)
 }
