@@ -43,7 +43,12 @@ func (p *partition) serve(t *ticket, o order, q *window.Query) {
 	}
 	if o.repeated || q.Op.OnceOnly() {
 		body := memory.find(t.id)
-		if c, err := readCommit(body); err == nil && p.stillStands(&c, *q) {
+		switch c, err := readCommit(body); {
+		case err != nil:
+		case o.firstTerm != p.stamp.since && p.mayHaveMissed(&c, *q):
+			p.reply(kindAnswer, t, &Result{Cause: Unanswered})
+			return
+		case p.stillStands(&c, *q):
 			p.conclude(t, q.Op, &c, body)
 			return
 		}
@@ -79,6 +84,23 @@ func (p *partition) stillStands(c *commit, q window.Query) bool {
 	var res Result
 	p.decide(&res, &q, ringfence.Share, nil)
 	return res.Allowed && res.Cause == Exact
+}
+
+// mayHaveMissed reports whether a reset, or a refund that found nothing, may have left
+// what it should have freed. Its record can come from an owner that had been replaced,
+// and never saw the key's last admissions. To apply it again could create quota.
+func (p *partition) mayHaveMissed(c *commit, q window.Query) bool {
+	if !q.Op.OnceOnly() || q.Op != window.Reset && len(c.patch) > 0 {
+		return false
+	}
+	limits := q.Limits
+	q.Op, q.Cost = window.Peek, 0
+	for i := range limits {
+		if q.Limits = limits[i : i+1]; p.held.Apply(p.now.Windows, &q, nil).Remaining < limits[i].Count {
+			return true
+		}
+	}
+	return false
 }
 
 // conclude sends even a reset that found nothing through the backup: an owner that
