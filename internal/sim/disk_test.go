@@ -51,11 +51,13 @@ func (n *node) restore(predecessor *node) (saved protocol.Saved) {
 // Nothing may be lost, and nothing marked once all are back.
 func (w *world) restartAll(nodes []*node) {
 	w.drain()
+	w.load.stoppingAll = true
 	for _, n := range nodes {
 		n.leave()
 		w.run(pick(w, []time.Duration{0, 0, 10 * ms, 300 * ms}))
 	}
 	w.runUntil(16*sec, func() bool { return len(w.running()) == 0 })
+	w.load.stoppingAll = false
 	w.random.Shuffle(len(nodes), func(i, j int) { nodes[i], nodes[j] = nodes[j], nodes[i] })
 	for _, n := range nodes {
 		w.start(n.Name, n.Addr)

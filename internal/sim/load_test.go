@@ -28,6 +28,8 @@ type load struct {
 	// wild runs promise nothing of speed, or of degraded answers.
 	wild   bool
 	paused bool
+	// While all nodes stop, none waits to hand over, so a call may be charged twice.
+	stoppingAll bool
 	// patience is how long a call at an untroubled node may take now.
 	patience time.Duration
 	// round is part of every key, so a new round starts on fresh ones.
@@ -63,7 +65,9 @@ func (w *world) startLoad() {
 	next()
 }
 
-func (w *world) faulty() bool { return w.load.wild || w.load.patience > healthyPatience }
+func (w *world) faulty() bool {
+	return w.load.wild || w.load.stoppingAll || w.load.patience > healthyPatience
+}
 
 func (n *node) call(r *rule, key string, cost int64) {
 	if n.frozen {
