@@ -100,12 +100,14 @@ func TestCompose(t *testing.T) {
 	c.compose("up", "--detach", "--no-recreate", "--scale", "limiterd=5")
 	containers = c.settle()
 	require.Len(t, containers, 5)
-	c.disturb(containers[0], "docker", "kill", containers[0])
-	containers = c.settle()
+	// Docker gives out the lowest free address, so only before any container has
+	// gone does one that is reconnected get its own back.
 	network := c.project + "_default"
 	c.disturb(containers[0], "docker", "network", "disconnect", network, containers[0])
 	c.settle(containers[0])
 	c.run("docker", "network", "connect", "--alias", "limiterd", network, containers[0])
+	containers = c.settle()
+	c.disturb(containers[0], "docker", "kill", containers[0])
 	containers = c.settle()
 	c.disturb(containers[0], "docker", "stop", containers[0])
 	containers = c.settle()
