@@ -66,7 +66,7 @@ func TestAllowFuncWithoutACluster(t *testing.T) {
 		return ended
 	}
 	patient := start(time.Time{})
-	assert.True(t, (<-start(time.Now().Add(time.Second))).Decision.Degraded)
+	assert.True(t, (<-start(time.Now().Add(time.Second))).Degraded)
 	require.ErrorIs(t, (<-start(time.Now())).Err, context.DeadlineExceeded)
 	require.Empty(t, patient)
 
