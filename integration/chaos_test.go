@@ -6,7 +6,6 @@ import (
 	"context"
 	"fmt"
 	"runtime"
-	"syscall"
 	"testing"
 	"time"
 
@@ -41,8 +40,8 @@ func TestSilentOwnerAndShortDeadline(t *testing.T) {
 	f := newFleet(t, "rules: []")
 	silent := startCluster(t, f, 1)[0]
 	n := nodetest.Cluster(t, 1, node.Config{Join: f.Seeds, Secret: f.Secret})[0]
-	require.NoError(t, silent.Signal(syscall.SIGSTOP))
-	defer func() { assert.NoError(t, silent.Signal(syscall.SIGCONT)) }()
+	require.NoError(t, silent.Freeze())
+	defer func() { assert.NoError(t, silent.Wake()) }()
 
 	goroutines, inTime, degraded := runtime.NumGoroutine(), 0, 0
 	for i := range 40 {

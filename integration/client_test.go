@@ -4,7 +4,6 @@ package integration
 
 import (
 	"fmt"
-	"syscall"
 	"testing"
 
 	"github.com/stretchr/testify/require"
@@ -20,7 +19,7 @@ func TestClientMovesOn(t *testing.T) {
 	for name, end := range map[string]func(*fleet.Process) error{
 		"kill":      func(p *fleet.Process) error { p.Kill(); return nil },
 		"terminate": func(p *fleet.Process) error { return fleet.Terminate(p) },
-		"freeze":    func(p *fleet.Process) error { return p.Signal(syscall.SIGSTOP) },
+		"freeze":    (*fleet.Process).Freeze,
 	} {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()

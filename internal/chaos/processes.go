@@ -7,7 +7,6 @@ import (
 	"os"
 	"path/filepath"
 	"slices"
-	"syscall"
 	"time"
 
 	"github.com/ringfence-go/ringfence/internal/fleet"
@@ -65,10 +64,10 @@ func restartAtOnce(l *lab) {
 
 func (l *lab) freezeThenWake(p *fleet.Process) {
 	l.fault(p)
-	l.must(p.Signal(syscall.SIGSTOP))
+	l.must(p.Freeze())
 	l.settle(without(l.fleet.Running(), p)...)
 	l.work()
-	l.must(p.Signal(syscall.SIGCONT))
+	l.must(p.Wake())
 	l.settle()
 	l.work()
 }
@@ -150,7 +149,7 @@ func threeLoseTwo(l *lab) {
 	l.fault(nodes[:2]...)
 	// Frozen first, so that the second to die cannot outlive a new epoch.
 	for _, p := range nodes[:2] {
-		l.must(p.Signal(syscall.SIGSTOP))
+		l.must(p.Freeze())
 	}
 	l.kill(nodes[:2]...)
 	l.awaitDegraded(survivor)
