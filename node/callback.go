@@ -32,7 +32,9 @@ func (n *Node) AllowFunc(req ringfence.Request, deadline time.Time, done func(ri
 	case err != nil:
 		done(ringfence.Decision{}, err)
 	case len(c.Query.Limits) == 0:
-		c.deliver(ruleset.Unlimited(), nil)
+		d := ruleset.Unlimited()
+		n.engine.Count(c.rule, &c.req, &d)
+		c.deliver(d, nil)
 	case n.core.DecideAtOnce(&c.Result, now, &c.Query, c.rule.Policy, c.rule.Local):
 		c.finish()
 	default:
@@ -73,17 +75,11 @@ func (c *callback) hurry() {
 
 func (c *callback) finish() {
 	var d ringfence.Decision
-	err := c.node.noteCause(context.Background(), c.Result.Cause)
-	if err == nil {
-		err = c.rule.Report(&d, &c.Query, &c.Result.Verdict, c.Result.Cause != protocol.Exact)
-	}
+	err := c.node.conclude(context.Background(), &d, c.rule, &c.req, &c.Query, &c.Result)
 	c.deliver(d, err)
 }
 
 func (c *callback) deliver(d ringfence.Decision, err error) {
-	if err == nil {
-		c.node.engine.Count(c.rule, &c.req, &d)
-	}
 	c.done(d, err)
 	// A timer that has fired might hurry the next user's call.
 	if !c.hurried || c.timer.Stop() {

@@ -26,13 +26,21 @@ func (n *Node) Allow(ctx context.Context, req ringfence.Request) (d ringfence.De
 	if err != nil || len(q.Limits) == 0 || n.closing.Load() || ctx.Err() != nil {
 		return n.limiter.Allow(ctx, req)
 	}
-	if err = n.decide(ctx, &res, rule, &q); err == nil {
-		err = rule.Report(&d, &q, &res.Verdict, res.Cause != protocol.Exact)
-	}
-	if err == nil {
-		n.engine.Count(rule, &req, &d)
-	}
+	n.decide(ctx, &res, rule, &q)
+	err = n.conclude(ctx, &d, rule, &req, &q, &res)
 	return d, err
+}
+
+// conclude fills in a zero Decision with the result of an Allow, and counts it.
+func (n *Node) conclude(ctx context.Context, d *ringfence.Decision, rule *ruleset.Rule, req *ringfence.Request, q *window.Query, res *protocol.Result) error {
+	if err := n.noteCause(ctx, res.Cause); err != nil {
+		return err
+	}
+	if err := rule.Report(d, q, &res.Verdict, res.Cause != protocol.Exact); err != nil {
+		return err
+	}
+	n.engine.Count(rule, req, d)
+	return nil
 }
 
 // store is the node as its rules see it.
@@ -47,21 +55,18 @@ func (s *store) Usable() error {
 
 func (s *store) Decide(ctx context.Context, rule *ruleset.Rule, q window.Query) (ruleset.Answer, error) {
 	var res protocol.Result
-	err := (*Node)(s).decide(ctx, &res, rule, &q)
+	(*Node)(s).decide(ctx, &res, rule, &q)
+	err := (*Node)(s).noteCause(ctx, res.Cause)
 	return ruleset.Answer{Verdict: res.Verdict, Degraded: res.Cause != protocol.Exact, Unreached: res.Cause == protocol.TimedOut}, err
 }
 
-func (n *Node) decide(ctx context.Context, res *protocol.Result, rule *ruleset.Rule, q *window.Query) error {
+func (n *Node) decide(ctx context.Context, res *protocol.Result, rule *ruleset.Rule, q *window.Query) {
 	now := n.clock.now()
 	if !n.core.DecideAtOnce(res, now, q, rule.Policy, rule.Local) {
 		n.submit(ctx, res, now, q, rule.Policy)
 	} else if res.Repeats > floodRepeats {
 		n.giveWay(now, res.Repeats)
 	}
-	if res.Cause == protocol.Exact {
-		return nil
-	}
-	return n.noteCause(ctx, res.Cause)
 }
 
 // noteCause counts a degraded answer, and gives an error where there is no answer.

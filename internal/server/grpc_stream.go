@@ -110,12 +110,12 @@ func (cs *callStream) startAllow(call *limiterv1.Call, deadline time.Time) bool 
 	if cs.async == nil || call.GetOp() != limiterv1.Call_OP_ALLOW || len(call.GetRequests()) != 1 {
 		return false
 	}
-	req, err := withoutWait(call.GetRequests()[0])
-	if err != nil {
-		return false
-	}
 	id := call.GetId()
-	cs.async.AllowFunc(req, deadline, func(d ringfence.Decision, err error) { cs.answer(id, err, d) })
+	if req, err := withoutWait(call.GetRequests()[0]); err != nil {
+		cs.answer(id, err)
+	} else {
+		cs.async.AllowFunc(req, deadline, func(d ringfence.Decision, err error) { cs.answer(id, err, d) })
+	}
 	return true
 }
 
