@@ -46,7 +46,7 @@ func Documents(data []byte) (docs []Value, err error) {
 		if err := decoder.Decode(&doc); errors.Is(err, io.EOF) {
 			return docs, nil
 		} else if err != nil {
-			return nil, syntaxError(err)
+			return nil, syntaxError(err, data)
 		}
 		v := value(doc.Content[0])
 		if err := v.measure(&budget, maxDepth); err != nil {
@@ -60,9 +60,12 @@ func Documents(data []byte) (docs []Value, err error) {
 
 // syntaxError also names where the enclosing value began, which is where an
 // unclosed bracket or quote has to be mended.
-func syntaxError(err error) error {
+func syntaxError(err error, data []byte) error {
 	e, ok := errors.AsType[*yaml.LoadError](err)
 	switch {
+	case ok && e.Stage == yaml.ReaderStage: // it knows only the offset
+		line := 1 + bytes.Count(data[:min(e.Mark.Index, len(data))], []byte("\n"))
+		return fmt.Errorf("line %d: %s; save the file as UTF-8 text", line, e.Message)
 	case !ok || e.Mark.Line == 0:
 		return err
 	case e.ContextMsg == "" || e.ContextMark.Line == e.Mark.Line:
