@@ -60,7 +60,7 @@ func (m *memory) amend(now window.Micros, q window.Query) (answer ruleset.Answer
 	}
 	m.mu.Lock()
 	defer m.mu.Unlock()
-	if done = m.share.Holds(q.Rule, q.Key, q.Receipt); done || q.Op == window.Reset {
+	if done = m.share.Holds(now, &q); done || q.Op == window.Reset {
 		answer = ruleset.Answer{Verdict: m.share.Apply(now, &q, nil), Degraded: true}
 	}
 	return answer, done

@@ -8,7 +8,8 @@ import (
 )
 
 // Quota is freed by cancelling particular entries. A negative entry would
-// outlive what it offsets, and so create quota.
+// outlive what it offsets, and so create quota. A segment's newest entry is
+// cancelled but kept: its writer may be another table, and may add to it yet.
 
 func (st *step) free(h *history, q *Query) {
 	switch q.Op {
@@ -27,8 +28,10 @@ func (st *step) free(h *history, q *Query) {
 	default:
 		for i := range h.len() {
 			s := h.at(i)
-			s.raiseFloor(s.end())
-			st.record(s, s.first, s.first)
+			if s.count > 1 {
+				s.raiseFloor(s.end() - 1)
+			}
+			st.cancel(s, s.first, s.end(), maxEntryCost)
 		}
 	}
 	st.count(h, q)
@@ -46,11 +49,15 @@ func (h *history) entriesOf(receipt string) iter.Seq2[*segment, uint32] {
 	}
 }
 
-// Holds reports whether the table has any entry that a receipt names.
-func (t *Table) Holds(rule, key, receipt string) bool {
-	if rec := t.find(t.hash(rule, key), rule, key); rec != nil {
-		for range rec.entriesOf(receipt) {
-			return true
+// Holds reports whether the table has an entry that the query's receipt names. For
+// a renewal that must be a slot which is still taken.
+func (t *Table) Holds(now Micros, q *Query) bool {
+	if rec := t.find(t.hash(q.Rule, q.Key), q.Rule, q.Key); rec != nil {
+		for s, index := range rec.entriesOf(q.Receipt) {
+			c := s.fromIndex(index)
+			if e := c.newer(); q.Op != Renew || s.log == InFlight && e.expires > now && e.live() > 0 {
+				return true
+			}
 		}
 	}
 	return false
@@ -115,7 +122,7 @@ func (st *step) cancel(s *segment, from, to uint32, cost int64) (taken int64) {
 	for _, e := range slices.Backward(popped) {
 		s.push(e)
 	}
-	for s.count > 0 {
+	for s.count > 1 || s.count == 1 && s.log == InFlight { // nothing is added to a slot
 		if oldest, _, _ := s.readForward(int(s.start)); oldest.live() > 0 {
 			break
 		}

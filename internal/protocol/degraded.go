@@ -57,7 +57,7 @@ func (p *partition) amendShare(q *window.Query) (res Result, done bool) {
 	if q.Op < window.Renew || !p.share.Has(q.Rule, q.Key) {
 		return res, false
 	}
-	done = p.share.Holds(q.Rule, q.Key, q.Receipt)
+	done = p.share.Holds(p.now.Windows, q)
 	if done || q.Op == window.Reset {
 		res = Result{Verdict: p.applyToShare(*q, ringfence.Share), Cause: NoMajority}
 	}

@@ -9,6 +9,7 @@ import (
 
 	"github.com/ringfence-go/ringfence"
 	"github.com/ringfence-go/ringfence/internal/invariant"
+	"github.com/ringfence-go/ringfence/internal/protocol"
 	"github.com/ringfence-go/ringfence/window"
 )
 
@@ -160,4 +161,50 @@ func TestJoinerServesOnlyOnceItHasItsCopy(t *testing.T) {
 	for _, r := range w.load.rules {
 		assert.Less(t, invariant.Tally(r.history).Slowest, 400*ms)
 	}
+}
+
+// apply makes one call of cost 1 on the key "k".
+func (n *node) apply(op window.Op, r *rule, receipt string, more ...window.Limit) protocol.Result {
+	done := false
+	c := &protocol.Call{Policy: r.policy, Done: func() { done = true }}
+	c.Query = window.Query{Op: op, Rule: r.name, Key: "k", Cost: 1, Limits: append(more, r.limit), Receipt: receipt}
+	n.core.Submit(n.now(), c)
+	n.world.runUntil(4*sec, func() bool { return done })
+	return c.Result
+}
+
+// whileCutOff isolates the last node for as long as act takes, and then heals.
+func (w *world) whileCutOff(t *testing.T, act func(*node)) {
+	last := len(w.nodes) - 1
+	w.split(w.nodes[last:], w.nodes[:last])
+	w.run(2 * sec)
+	act(w.nodes[last])
+	w.heal()
+	require.True(t, w.mustSettle(15*sec, "healing"))
+	w.run(3 * sec)
+}
+
+func TestDegradedAdmissionsCountInABucketThatWasFreed(t *testing.T) {
+	for _, op := range []window.Op{window.Refund, window.Reset} {
+		w, r := settledWorld(t, 3), hourly(90, ringfence.Share)
+		r.limit.Window, r.limit.Tick = 1000*r.limit.Window, 1000*r.limit.Window
+		w.whileCutOff(t, func(n *node) { n.burst(r, "k", 1, 1) })
+		require.EqualValues(t, 90, w.nodes[0].apply(op, r, "").Remaining)
+		w.whileCutOff(t, func(n *node) { n.burst(r, "k", 20, 1) })
+		admitted, _ := w.nodes[0].burst(r, "k", 100, 1)
+		assert.Equal(t, 70, admitted)
+	}
+}
+
+func TestDegradedSlotThatRanOutIsRenewedOnlyIfThereIsRoom(t *testing.T) {
+	w, quota := settledWorld(t, 3), hourly(1000, ringfence.Share).limit // which keeps the key from being swept
+	r := &rule{name: "slots", limit: window.Limit{Count: 1, Window: 30 * window.Second, Special: window.InFlight}}
+	var slot protocol.Result
+	w.whileCutOff(t, func(n *node) { slot = n.apply(window.Take, r, "", quota) })
+	require.True(t, slot.Allowed)
+	w.run(40 * sec)
+	require.True(t, w.nodes[0].apply(window.Take, r, "", quota).Allowed)
+	renewal := w.nodes[2].apply(window.Renew, r, slot.Receipt, quota)
+	assert.False(t, renewal.Allowed)
+	assert.Equal(t, protocol.Exact, renewal.Cause)
 }
