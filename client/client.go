@@ -122,6 +122,9 @@ func (b *backend) ask(ctx context.Context, op limiterv1.Call_Op, onceOnly bool, 
 		}
 		apiconv.SetRequest(c.message.Requests[i], &reqs[i])
 	}
+	if c.size() > apiconv.MaxRequestBytes {
+		return nil, calls.Invalid(fmt.Sprintf("the requests take more than %d KiB together", apiconv.MaxRequestBytes>>10))
+	}
 	c.deadline, _ = ctx.Deadline()
 	if err := b.calls.add(c); err != nil {
 		return nil, err

@@ -98,3 +98,19 @@ func TestErrorsSayWhy(t *testing.T) {
 	_, err = open(t, client.Config{Addrs: []string{listen(t).Addr().String()}, Timeout: time.Millisecond}).Allow(t.Context(), anyRequest())
 	require.ErrorIs(t, err, ringfence.ErrUnavailable)
 }
+
+func TestCallThatWouldBreakTheStreamIsRefused(t *testing.T) {
+	t.Parallel()
+	c := open(t, client.Config{Addrs: []string{serve(t, nodetest.Start(t, node.Config{}), server.Access{})}})
+	reqs := make([]ringfence.Request, ringfence.MaxBatch)
+	for i := range reqs {
+		reqs[i] = ringfence.Request{Key: fmt.Sprintf("%0*d", ringfence.MaxKeyBytes, i), Limits: limitertest.Limits("1/s", "2/2s", "3/3s", "4/4s", "5/5s", "6/6s", "7/7s", "8/8s")}
+	}
+	_, err := c.AllowAll(t.Context(), reqs...)
+	require.NoError(t, err, "the largest batch that has a use")
+	for i := range reqs {
+		reqs[i].Lease = strings.Repeat("a", 2000)
+	}
+	_, err = c.AllowAll(t.Context(), reqs...)
+	require.ErrorIs(t, err, ringfence.ErrInvalidRequest)
+}

@@ -18,9 +18,8 @@ import (
 )
 
 const (
-	maxPending = 100_000
-	// The server reads messages of up to 256 KiB.
-	batchBytes  = 64 << 10
+	maxPending  = 100_000
+	batchBytes  = apiconv.MaxRequestBytes / 4
 	expireEvery = 100 * time.Millisecond
 )
 

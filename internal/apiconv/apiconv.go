@@ -15,6 +15,9 @@ import (
 	"github.com/ringfence-go/ringfence/window"
 )
 
+// MaxRequestBytes is the largest body or message that limiterd reads.
+const MaxRequestBytes = 256 << 10
+
 // Ops pairs each single call of a stream with what it does.
 func Ops() map[limiterv1.Call_Op]window.Op {
 	return map[limiterv1.Call_Op]window.Op{

@@ -16,6 +16,7 @@ import (
 	"google.golang.org/grpc"
 
 	"github.com/ringfence-go/ringfence"
+	"github.com/ringfence-go/ringfence/internal/apiconv"
 	"github.com/ringfence-go/ringfence/internal/clientaddr"
 	"github.com/ringfence-go/ringfence/internal/config"
 	"github.com/ringfence-go/ringfence/internal/envoy"
@@ -24,7 +25,7 @@ import (
 
 // What a client may send and how slowly. docs/api.md states the same.
 const (
-	maxBodyBytes   = 256 << 10
+	maxBodyBytes   = apiconv.MaxRequestBytes
 	maxHeaderBytes = 64 << 10
 	maxConnections = 10_000 // per listener
 	maxStreams     = 1024   // per gRPC connection
