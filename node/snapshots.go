@@ -66,7 +66,7 @@ func restore(n *Node) (s *snapshots, saved protocol.Saved, err error) {
 		return nil, saved, fmt.Errorf("reading snapshots: %w", err)
 	}
 	for _, damage := range loaded.Damage {
-		n.cfg.Logger.Error("set a damaged snapshot aside; counts that no other node has are lost", "error", damage)
+		n.cfg.Logger.Error("setting a damaged snapshot aside; counts that no other node has are lost", "error", damage)
 	}
 	s.damaged.Store(int64(len(loaded.Damage)))
 	saved.Final, saved.Damaged = loaded.Final, len(loaded.Damage) > 0

@@ -87,14 +87,35 @@ func TestFinalSnapshotIsGoodForOneBoot(t *testing.T) {
 	require.Eventually(t, func() bool { return !spend(t, n, "other", 1).Degraded }, nodetest.Patience, 10*time.Millisecond)
 }
 
-func TestDamagedSnapshotIsSetAsideAndReported(t *testing.T) {
-	var log logBuffer
-	cfg := stoppedNode(t)
-	path := files(t, cfg.DataDir, "*.final")[0]
+// damage flips a bit that comes after the counts in a stopped node's file.
+func damage(t *testing.T, cfg node.Config) (path string, data []byte) {
+	path = files(t, cfg.DataDir, "*.final")[0]
 	data, err := os.ReadFile(path)
 	require.NoError(t, err)
 	data[len(data)-30] ^= 1
 	require.NoError(t, os.WriteFile(path, data, 0o600))
+	return path, data
+}
+
+func TestDamageOutlastsABootThatCannotWrite(t *testing.T) {
+	cfg := stoppedNode(t)
+	path, _ := damage(t, cfg)
+	temporary := filepath.Join(filepath.Dir(path), "writing")
+	require.NoError(t, os.MkdirAll(filepath.Join(temporary, "in the way"), 0o700))
+	cfg.Logger = new(logBuffer).logger()
+	n, err := node.Start(t.Context(), cfg)
+	require.NoError(t, err)
+	require.ErrorContains(t, n.Close(), "writing the last snapshot")
+
+	require.NoError(t, os.RemoveAll(temporary))
+	d := spend(t, nodetest.Start(t, cfg), "k", 1)
+	assert.True(t, d.Degraded && d.Remaining == 5, "%+v", d)
+}
+
+func TestDamagedSnapshotIsSetAsideAndReported(t *testing.T) {
+	var log logBuffer
+	cfg := stoppedNode(t)
+	path, data := damage(t, cfg)
 
 	cfg.Logger = log.logger()
 	n := nodetest.Start(t, cfg)

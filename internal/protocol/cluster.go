@@ -24,10 +24,12 @@ type cluster struct {
 
 	epoch *Epoch // nil until this node founds or meets a cluster
 	// dormant means that the epoch came from a snapshot, this node's or another's.
-	dormant, damaged bool
-	view             View
-	peers            map[ID]*peer
-	order            []*peer // by ID, so that map order never decides an effect
+	dormant bool
+	// damaged means that a snapshot was, and that this node has been in no roster since.
+	damaged bool
+	view    View
+	peers   map[ID]*peer
+	order   []*peer // by ID, so that map order never decides an effect
 
 	vote     vote
 	proposal *proposal
@@ -166,7 +168,7 @@ func (c *cluster) adopt(e *Epoch, dormant bool) {
 		return
 	}
 	c.core.alone.Store(len(e.Roster) == 1)
-	c.dormant = dormant && !e.has(c.self.ID)
+	c.dormant, c.damaged = dormant && !e.has(c.self.ID), c.damaged && !e.has(c.self.ID)
 	for _, p := range c.order {
 		p.granted = 0
 		if c.epoch.has(p.ID) && !e.has(p.ID) && !p.last.leaving {

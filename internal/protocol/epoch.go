@@ -132,20 +132,14 @@ type change struct {
 	roster       []Member
 	forget       []ID
 	acceptLosses bool
+	// lostPast puts a term that nobody holds before the epoch, so that answers are marked.
+	lostPast bool
 	// settled reports whether a member has all its copies for the present epoch.
 	settled func(ID) bool
 }
 
-// foundingEpoch with a lost past follows a term that nobody holds, so that answers
-// are marked.
-func foundingEpoch(partitions int, ch change, lostPast bool) *Epoch {
+func foundingEpoch(partitions int, ch change) *Epoch {
 	before := Epoch{Mark: Mark{Lineage: ch.lineage}, Terms: make([][]Term, partitions)}
-	if ch.settled = func(ID) bool { return false }; lostPast {
-		before.Number = 1
-		for p := range before.Terms {
-			before.Terms[p] = []Term{{Since: 1}}
-		}
-	}
 	return before.next(ch)
 }
 
@@ -154,6 +148,9 @@ func (e *Epoch) next(ch change) *Epoch {
 	forked := ch.lineage != e.Lineage
 	if forked {
 		n.Parent = e.Mark
+	}
+	if ch.lostPast {
+		n.Number++
 	}
 	for p, term := range place(ch.roster, len(e.Terms)) {
 		terms := slices.Clone(e.Terms[p])
@@ -166,11 +163,15 @@ func (e *Epoch) next(ch change) *Epoch {
 			}
 			term = n.approach(term, last, settled)
 		}
+		if ch.lostPast {
+			last = Term{Since: e.Number + 1}
+			terms = append(terms, last)
+		}
 		if forked || last.Owner != term.Owner || last.Backup != term.Backup {
 			term.Since = n.Number
 			terms = append(terms, term)
 		}
-		if len(terms) > maxTerms {
+		for len(terms) > maxTerms {
 			terms = terms[1:]
 			terms[0] = Term{Since: terms[0].Since}
 		}

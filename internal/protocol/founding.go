@@ -73,12 +73,30 @@ func (c *cluster) founders() []Member {
 }
 
 func (c *cluster) founding(founders []Member) *Epoch {
-	ch := change{lineage: Lineage{Cluster: c.core.cfg.ClusterID, Branch: c.random.Uint32()}}
+	ch := change{lineage: Lineage{Cluster: c.core.cfg.ClusterID, Branch: c.random.Uint32()}, lostPast: c.damageInReach()}
 	for _, m := range founders {
 		ch.roster = admit(ch.roster, m)
 	}
-	damaged := c.damaged || slices.ContainsFunc(c.order, func(p *peer) bool { return p.last.damaged && c.reaches(p) })
-	return foundingEpoch(len(c.core.partitions), ch, damaged)
+	return foundingEpoch(len(c.core.partitions), ch)
+}
+
+func (c *cluster) damageInReach() bool {
+	return c.damaged || slices.ContainsFunc(c.order, func(p *peer) bool { return p.last.damaged && c.reaches(p) })
+}
+
+// damageMayHideEpochs reports whether the members that are gone, and left no sound
+// snapshot, were enough to agree on later epochs than this one.
+func (c *cluster) damageMayHideEpochs() bool {
+	return c.damageInReach() && c.epoch.quorum(func(id ID) bool {
+		switch heir := c.standing.heirs[id]; {
+		case id == c.self.ID || c.reaches(c.peers[id]):
+			return false
+		case slices.Contains(c.core.legacy.boots, id):
+			return c.damaged
+		default:
+			return c.peers[heir] == nil || c.peers[heir].last.damaged
+		}
+	})
 }
 
 // considerFork lets a lasting minority start an epoch without a vote. The wait
@@ -96,7 +114,9 @@ func (c *cluster) considerFork() {
 	c.forkableAt = cmp.Or(c.forkableAt, c.now.Timers)
 	if c.now.Timers-c.forkableAt >= c.forkWait(absent) {
 		lineage := Lineage{Cluster: c.epoch.Lineage.Cluster, Forks: c.epoch.Lineage.Forks + 1, Branch: c.random.Uint32()}
-		c.announce(c.epoch.next(change{lineage: lineage, roster: present, forget: c.toForget(), settled: c.settled}))
+		c.announce(c.epoch.next(change{
+			lineage: lineage, roster: present, forget: c.toForget(), settled: c.settled, lostPast: c.damageMayHideEpochs(),
+		}))
 	}
 }
 

@@ -40,7 +40,7 @@ type heartbeat struct {
 	canFound bool
 
 	dormant      bool
-	damaged      bool // it has lost a snapshot, so a cluster that it founds has a past
+	damaged      bool // it has lost a snapshot, and has been in no roster since
 	heirOf       []ID
 	acceptLosses bool
 	// newestGap is the newest term that it lacks and may yet get. That term's

@@ -94,7 +94,7 @@ func (c *Core) appendState(b *wire.Buffer, now Now) {
 	cl.mu.Lock()
 	defer cl.mu.Unlock()
 	b.Byte(frameState)
-	b.Bool(cl.damaged && cl.epoch == nil)
+	b.Bool(cl.damaged)
 	if cl.epoch == nil {
 		return
 	}

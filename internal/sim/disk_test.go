@@ -14,14 +14,24 @@ type savedFrame struct {
 }
 
 type disk struct {
-	frames []savedFrame
-	final  bool
+	frames         []savedFrame
+	final, damaged bool
+}
+
+// damageFrom makes a frame unreadable, and with it those that follow.
+func (d *disk) damageFrom(frame int) { d.frames, d.damaged = d.frames[:frame], true }
+
+func (n *node) riskDamage() {
+	if w := n.world; w.disks && w.chance(0.2) {
+		w.damage = true
+		n.disk.damageFrom(w.random.IntN(len(n.disk.frames) + 1))
+	}
 }
 
 func (n *node) save(final bool) {
-	whole := final || n.world.chance(0.3)
+	whole := final || n.disk.damaged || n.world.chance(0.3)
 	if n.disk.final = final; whole {
-		n.disk.frames = nil
+		n.disk.frames, n.disk.damaged = nil, false
 	}
 	for saver := n.core.Save(whole); n.world.disks; {
 		frame := saver.Next(n.now())
@@ -37,13 +47,13 @@ func (n *node) restore(predecessor *node) (saved protocol.Saved) {
 	if predecessor == nil {
 		return saved
 	}
-	n.disk.frames = predecessor.disk.frames
+	n.disk.frames, n.disk.damaged = predecessor.disk.frames, predecessor.disk.damaged
 	for _, f := range n.disk.frames {
 		if err := n.core.Restore(n.now(), window.Span(n.world.now-f.at), f.frame, &saved); err != nil {
 			n.world.failf("%s cannot restore: %v", n.Name, err)
 		}
 	}
-	saved.Final = predecessor.disk.final
+	saved.Final, saved.Damaged = predecessor.disk.final, n.disk.damaged
 	return saved
 }
 

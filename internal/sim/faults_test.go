@@ -142,9 +142,11 @@ func (w *world) wildFault() {
 	case 0:
 		for _, n := range nodes[:pick(w, []int{1, 1, 1, 1, len(nodes)})] {
 			n.crash(w.chance(0.5))
+			n.riskDamage()
 		}
 	case 1:
 		victim.crash(w.chance(0.5))
+		victim.riskDamage()
 		w.run(w.between(0, 500*ms))
 		w.start(victim.Name, pick(w, []string{victim.Addr, w.newHost()}))
 	case 2:
@@ -215,7 +217,8 @@ func (w *world) checkExactAgain() {
 			}
 		}
 		// Where histories parted, a copy may be gone though its holders are not.
-		if operator := pick(w, w.running()); !w.oneHistory() && operator.core.AcceptLosses(operator.now()) != nil {
+		// What a damaged snapshot may have hidden has no holder to forget.
+		if operator := pick(w, w.running()); (w.damage || !w.oneHistory()) && operator.core.AcceptLosses(operator.now()) != nil {
 			w.failf("losses cannot be accepted")
 		}
 		if !w.runUntil(5*sec, lossless) {

@@ -53,7 +53,7 @@ func FuzzSnapshotFrame(f *testing.F) {
 		var state protocol.Saved
 		probe := protocol.New(old.now(), protocol.Config{Partitions: w.partitions}, old)
 		if probe.Restore(old.now(), 0, frame, &state) == nil {
-			old.disk = disk{[]savedFrame{{w.now, frame}}, final}
+			old.disk = disk{frames: []savedFrame{{w.now, frame}}, final: final}
 			w.start(old.Name, old.Addr)
 			w.run(2 * sec)
 		}

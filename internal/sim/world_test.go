@@ -52,6 +52,7 @@ type world struct {
 	nodes      []*node // every boot so far
 	byID       map[protocol.ID]*node
 	disks      bool
+	damage     bool // some snapshot was damaged
 	hosts      int
 	network    network
 	load       load
@@ -201,10 +202,15 @@ func (n *node) tick() {
 		if !status.HandedOver && !w.load.wild {
 			w.failf("%s did not hand over in time", n.Name)
 		}
-		n.crash(false)
-		n.core.Stop(n.now())
-		n.save(true)
+		n.halt()
 	}
+}
+
+// halt ends a node with a final snapshot, whether or not it has handed over.
+func (n *node) halt() {
+	n.crash(false)
+	n.core.Stop(n.now())
+	n.save(true)
 }
 
 func (n *node) noteEpoch() {

@@ -35,6 +35,9 @@ type Folder struct {
 	// files are those in force, oldest first.
 	files                    []string
 	wholeBytes, changesBytes int64
+	// unsound maps a damaged file to the name that sets it aside. It stays in force
+	// until a whole file records the loss, or a later boot would not know of it.
+	unsound map[string]string
 	// stale means that changes cannot be added: none of this boot's is whole yet,
 	// or some were taken and never written.
 	stale bool
@@ -45,7 +48,7 @@ func Open(dir string) (*Folder, error) {
 	if err := os.MkdirAll(dir, 0o700); err != nil {
 		return nil, fmt.Errorf("the folder for snapshots: %w", err)
 	}
-	f := &Folder{dir: dir, lock: flock.New(filepath.Join(dir, "lock")), stale: true}
+	f := &Folder{dir: dir, lock: flock.New(filepath.Join(dir, "lock")), stale: true, unsound: map[string]string{}}
 	if locked, err := f.lock.TryLock(); err != nil {
 		return nil, fmt.Errorf("the folder for snapshots: %w", err)
 	} else if !locked {
@@ -61,7 +64,7 @@ func (f *Folder) Close() error { return f.lock.Unlock() }
 type Loaded struct {
 	// Final means that the newest file was written after its node stopped serving.
 	Final bool
-	// Damage has an error for each file that was set aside.
+	// Damage has an error for each file that the next whole Write will set aside.
 	Damage []error
 }
 
@@ -85,15 +88,14 @@ func (f *Folder) Load(read Reader) (loaded Loaded, err error) {
 		}
 		failure := errors.Join(Decode(file, read), file.Close())
 		var unreadable *os.PathError
+		renames[path] = f.path(number, usual)
+		f.files = append(f.files, renames[path])
 		switch loaded.Final = kind == final; {
 		case errors.Is(failure, ErrNewer), errors.As(failure, &unreadable):
 			return loaded, fmt.Errorf("%s: %w", path, failure)
 		case failure != nil:
-			renames[path] = f.path(number, damaged)
-			loaded.Damage = append(loaded.Damage, fmt.Errorf("%s: %w", renames[path], failure))
-		default:
-			renames[path] = f.path(number, usual)
-			f.files = append(f.files, renames[path])
+			f.unsound[renames[path]] = f.path(number, damaged)
+			loaded.Damage = append(loaded.Damage, fmt.Errorf("%s: %w", f.path(number, damaged), failure))
 		}
 	}
 	// A rename needs no room, so even on a full disk a final file is used once.
@@ -139,11 +141,18 @@ func (f *Folder) Write(frames Frames, isFinal bool) error {
 	}
 	if f.stale, f.changesBytes = false, f.changesBytes+size; whole {
 		for _, old := range f.files[:len(f.files)-1] {
-			err = errors.Join(err, os.Remove(old))
+			err = errors.Join(err, f.retire(old))
 		}
 		f.files, f.wholeBytes, f.changesBytes = []string{path}, size, 0
 	}
 	return err
+}
+
+func (f *Folder) retire(path string) error {
+	if aside, ok := f.unsound[path]; ok {
+		return os.Rename(path, aside)
+	}
+	return os.Remove(path)
 }
 
 func writeFile(path string, frames iter.Seq2[time.Time, []byte]) (size int64, err error) {
