@@ -4,7 +4,6 @@ package compare
 
 import (
 	"context"
-	"hash/maphash"
 	"log/slog"
 	"slices"
 	"sync"
@@ -16,11 +15,10 @@ import (
 )
 
 const (
-	// Calls on one key go to one lane, which keeps their order.
-	lanes      = 64
-	laneLength = 128
-	// laneLeases bounds the slots that a lane can release on the second side.
-	laneLeases    = 1024
+	workers   = 128
+	maxQueued = 8192
+	// maxLeases bounds the slots that can be released on the second side.
+	maxLeases     = 1 << 16
 	secondTimeout = 5 * time.Second
 	maxSamples    = 32
 )
@@ -59,36 +57,30 @@ type limiter = ringfence.Limiter
 type Limiter struct {
 	limiter
 	primary, second ringfence.Limiter
-	lanes           [lanes]chan job
-	seed            maphash.Seed
 	stop            context.CancelFunc
 	workers         sync.WaitGroup
-	mu              sync.Mutex
-	stats           Stats
+
+	mu     sync.Mutex
+	jobs   chan job // sent to under mu, so a job waits only for those ahead of it
+	order  order
+	leases map[slot]string
+	stats  Stats
 }
 
 type job struct {
 	op      window.Op
 	reqs    []ringfence.Request
 	primary ringfence.Decisions
+	runs    []*run
 }
 
 // New starts comparing. Both sides need the same rules, and stay the caller's to close.
 func New(primary, second ringfence.Limiter) *Limiter {
 	ctx, stop := context.WithCancel(context.Background())
-	l := &Limiter{primary: primary, second: second, seed: maphash.MakeSeed(), stop: stop}
+	l := &Limiter{primary: primary, second: second, stop: stop, jobs: make(chan job, maxQueued), order: order{}, leases: map[slot]string{}}
 	l.limiter = calls.New((*backend)(l), ctx.Done())
-	for i := range l.lanes {
-		l.lanes[i] = make(chan job, laneLength)
-		l.workers.Go(func() {
-			for leases := map[slot]string{}; ctx.Err() == nil; {
-				select {
-				case j := <-l.lanes[i]:
-					l.mirror(ctx, j, leases)
-				case <-ctx.Done():
-				}
-			}
-		})
+	for range workers {
+		l.workers.Go(func() { l.work(ctx) })
 	}
 	return l
 }
@@ -114,7 +106,7 @@ type backend Limiter
 func (b *backend) Do(ctx context.Context, op window.Op, req ringfence.Request) (ringfence.Decision, error) {
 	d, err := calls.Do(ctx, b.primary, op, req)
 	if err == nil && op != window.Peek {
-		b.enqueue(job{op, []ringfence.Request{req}, ringfence.Decisions{d}})
+		b.enqueue(job{op: op, reqs: []ringfence.Request{req}, primary: ringfence.Decisions{d}})
 	}
 	return d, err
 }
@@ -122,31 +114,41 @@ func (b *backend) Do(ctx context.Context, op window.Op, req ringfence.Request) (
 func (b *backend) All(ctx context.Context, reqs []ringfence.Request) (ringfence.Decisions, error) {
 	ds, err := b.primary.AllowAll(ctx, reqs...)
 	if err == nil {
-		b.enqueue(job{window.Take, slices.Clone(reqs), slices.Clone(ds)})
+		b.enqueue(job{op: window.Take, reqs: slices.Clone(reqs), primary: slices.Clone(ds)})
 	}
 	return ds, err
 }
 
-// enqueue picks the lane by the request that holds a slot, if one does, so that
-// its release finds it.
 func (b *backend) enqueue(j job) {
 	for i := range j.reqs {
 		j.reqs[i].Limits = slices.Clone(j.reqs[i].Limits)
 	}
-	leader := max(0, slices.IndexFunc(j.primary, func(d ringfence.Decision) bool { return d.Lease != "" }))
-	select {
-	case b.lanes[maphash.String(b.seed, j.reqs[leader].Key)%lanes] <- j:
-	default:
-		b.mu.Lock()
-		defer b.mu.Unlock()
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	if len(b.jobs) == cap(b.jobs) {
 		b.stats.Dropped++
+		return
+	}
+	j.runs = b.order.enter(j)
+	b.jobs <- j
+}
+
+func (l *Limiter) work(ctx context.Context) {
+	for ctx.Err() == nil {
+		select {
+		case j := <-l.jobs:
+			if awaitEarlier(ctx, j.runs) {
+				l.mirror(ctx, j)
+			}
+			l.mu.Lock()
+			l.order.leave(j.runs)
+			l.mu.Unlock()
+		case <-ctx.Done():
+		}
 	}
 }
 
-// A slot is a lease of the primary's.
-type slot struct{ rule, key, lease string }
-
-func (l *Limiter) mirror(ctx context.Context, j job, leases map[slot]string) {
+func (l *Limiter) mirror(ctx context.Context, j job) {
 	ctx, cancel := context.WithTimeout(ctx, secondTimeout)
 	defer cancel()
 	var (
@@ -156,17 +158,12 @@ func (l *Limiter) mirror(ctx context.Context, j job, leases map[slot]string) {
 	if req := j.reqs[0]; len(j.reqs) > 1 {
 		ds, err = l.second.AllowAll(ctx, j.reqs...)
 	} else {
-		held := slot{req.Rule, req.Key, req.Lease}
-		req.Lease = leases[held]
-		delete(leases, held)
+		req.Lease = l.takeLease(slot{name{req.Rule, req.Key}, req.Lease})
 		ds[0], err = calls.Do(ctx, l.second, j.op, req)
 	}
 	for i, d := range ds {
 		if d.Lease != "" && j.primary[i].Lease != "" {
-			if len(leases) >= laneLeases {
-				clear(leases) // most were never released, and have run out
-			}
-			leases[slot{j.reqs[i].Rule, j.reqs[i].Key, j.primary[i].Lease}] = d.Lease
+			l.keepLease(slot{name{j.reqs[i].Rule, j.reqs[i].Key}, j.primary[i].Lease}, d.Lease)
 		}
 	}
 	if j.op == window.Take {
@@ -174,9 +171,30 @@ func (l *Limiter) mirror(ctx context.Context, j job, leases map[slot]string) {
 	}
 }
 
+// A slot is a lease of the primary's.
+type slot struct {
+	name
+	lease string
+}
+
+func (l *Limiter) keepLease(s slot, second string) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	if len(l.leases) >= maxLeases {
+		clear(l.leases) // most were never released, and have run out
+	}
+	l.leases[s] = second
+}
+
+func (l *Limiter) takeLease(s slot) (second string) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	defer delete(l.leases, s)
+	return l.leases[s]
+}
+
 func (l *Limiter) tally(j job, second ringfence.Decisions, err error) {
 	degraded := func(d ringfence.Decision) bool { return d.Degraded }
-	refused := func(d ringfence.Decision) bool { return !d.Allowed || d.WouldDeny }
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	switch s := &l.stats; {

@@ -78,13 +78,61 @@ func (stuck) Allow(ctx context.Context, _ ringfence.Request) (ringfence.Decision
 func TestStuckSecondSideDelaysNobody(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		l, began := pair(t, limitedTo(t, "5/h"), stuck{}), time.Now()
-		for range 1000 {
+		for range 10_000 {
 			_, err := l.Allow(t.Context(), ringfence.Request{Rule: "r", Key: "k"})
 			require.NoError(t, err)
 		}
 		assert.Zero(t, time.Since(began))
 		time.Sleep(6 * time.Second)
-		assert.Greater(t, l.Stats().Dropped, int64(800))
-		assert.EqualValues(t, 1, l.Stats().Inexact)
+		assert.Greater(t, l.Stats().Dropped, int64(1000))
+		assert.Positive(t, l.Stats().Inexact)
+	})
+}
+
+// lagging takes longest over its all-or-none checks.
+type lagging struct{ ringfence.Limiter }
+
+func (l lagging) AllowAll(ctx context.Context, reqs ...ringfence.Request) (ringfence.Decisions, error) {
+	time.Sleep(5 * time.Millisecond)
+	return l.Limiter.AllowAll(ctx, reqs...)
+}
+
+func totalAndVendor(total, vendor string, i int) []ringfence.Request {
+	return []ringfence.Request{{Key: "all", Limits: limitertest.Limits(total)}, {Key: fmt.Sprint(i), Limits: limitertest.Limits(vendor)}}
+}
+
+func assertAllAgreed(t *testing.T, l *compare.Limiter, calls int64) {
+	time.Sleep(time.Second)
+	s := l.Stats()
+	assert.Equal(t, []int64{calls, 0, 0, 0}, []int64{s.Agreed, s.Disagreed, s.Inexact, s.Dropped})
+}
+
+func TestSharedTotalDoesNotPutCallsInSingleFile(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		l := pair(t, nodetest.Start(t, node.Config{}), lagging{nodetest.Start(t, node.Config{})})
+		for i := range 20_000 {
+			_, err := l.AllowAll(t.Context(), totalAndVendor("15000/h", "40/h", i%200*(i%2))...)
+			require.NoError(t, err)
+			time.Sleep(100 * time.Microsecond)
+		}
+		assertAllAgreed(t, l, 20_000)
+	})
+}
+
+func TestFreeingFollowsTheChargeOnEachOfItsKeys(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		l := pair(t, nodetest.Start(t, node.Config{}), lagging{nodetest.Start(t, node.Config{})})
+		slots, refunded := totalAndVendor("1 in flight", "1 in flight", 0), totalAndVendor("99/h", "1/h", 1)
+		for range 20 {
+			ds, err := l.AllowAll(t.Context(), slots...)
+			require.NoError(t, err)
+			ringfence.KeepSlot(t.Context(), l, slots[0], ds[0])()
+			ringfence.KeepSlot(t.Context(), l, slots[1], ds[1])()
+			_, err = l.AllowAll(t.Context(), refunded...)
+			require.NoError(t, err)
+			_, err = l.Refund(t.Context(), refunded[1])
+			require.NoError(t, err)
+		}
+		assertAllAgreed(t, l, 40)
 	})
 }
