@@ -51,6 +51,9 @@ type Limiter struct {
 // New uses a single, Sentinel or Cluster client, which stays the caller's to close.
 // Redis 5 or later must run with maxmemory-policy noeviction, or it drops counts.
 func New(client redis.UniversalClient, cfg Config) (_ *Limiter, err error) {
+	if client == nil {
+		return nil, errors.New("the Redis client is nil")
+	}
 	if cfg.Instances < 0 || cfg.Timeout < 0 {
 		return nil, errors.New("instances and the timeout cannot be negative")
 	}
@@ -70,6 +73,7 @@ func New(client redis.UniversalClient, cfg Config) (_ *Limiter, err error) {
 	l.limiter = calls.New(l.engine, s.closed)
 	s.memory.init()
 	s.running.Go(s.sweep)
+	s.running.Go(s.watch)
 	return l, nil
 }
 
@@ -79,6 +83,14 @@ func (l *Limiter) SetRules(rules []ringfence.Rule) error { return l.engine.SetRu
 // Stats counts the calls that were made on this Limiter.
 func (l *Limiter) Stats() ringfence.Stats {
 	return ringfence.Stats{Rules: l.engine.RuleStats(), MostDenied: l.engine.MostDenied(), DegradedBy: map[string]int64{"redis": l.store.degraded.Load()}}
+}
+
+// Failure is why the last command to Redis failed, or nil if it did not.
+func (l *Limiter) Failure() error {
+	if err := l.store.failure.Load(); err != nil {
+		return *err
+	}
+	return nil
 }
 
 // DeleteAll removes every count under the prefix from Redis.

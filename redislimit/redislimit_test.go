@@ -151,3 +151,21 @@ func TestPoliciesWithoutRedis(t *testing.T) {
 	_, err = l.Refund(within(), ringfence.Request{Rule: "share", Key: "k"})
 	assert.ErrorIs(t, err, ringfence.ErrUnavailable)
 }
+
+func TestRecoveryIsNoticedWithoutACall(t *testing.T) {
+	t.Parallel()
+	server := miniredis.RunT(t)
+	l := open(t, connect(t, server.Addr()), redislimit.Config{Timeout: nodetest.Patience})
+	reqs := []ringfence.Request{{Key: "a", Limits: limitertest.Limits("5/h")}, {Key: "b", Limits: limitertest.Limits("5/h")}}
+	server.Close()
+	d, err := l.Peek(t.Context(), reqs[0])
+	require.NoError(t, err)
+	require.True(t, d.Degraded)
+	require.Error(t, l.Failure())
+
+	require.NoError(t, server.Restart())
+	require.Eventually(t, func() bool { return l.Failure() == nil }, nodetest.Patience, 10*time.Millisecond)
+	_, err = l.AllowAll(t.Context(), reqs...)
+	require.NoError(t, err)
+	assert.EqualValues(t, 1, l.Stats().DegradedBy["redis"])
+}

@@ -30,6 +30,7 @@ const (
 	maxPending = 10_000
 	// Redis expires keys by its own clock, which a test clock may lag far behind.
 	testClockTTL = time.Hour
+	pingEvery    = 250 * time.Millisecond
 )
 
 type store struct {
@@ -42,6 +43,7 @@ type store struct {
 
 	// While Redis is down, one call at a time finds out whether it is back.
 	down, probing atomic.Bool
+	failure       atomic.Pointer[error] // of the last command
 	degraded      atomic.Int64
 
 	pending chan struct{}
@@ -124,14 +126,25 @@ func (s *store) ask(ctx context.Context, q *window.Query) (v window.Verdict, err
 	case <-ctx.Done():
 		err = ctx.Err()
 	}
-	// A caller's own haste, or an error reply about one key, says nothing of Redis.
-	var replied redis.Error
-	if err == nil || errors.As(err, &replied) {
-		s.down.Store(false)
-	} else if ctx.Err() == nil || patience == s.cfg.Timeout && !errors.Is(ctx.Err(), context.Canceled) {
-		s.down.Store(true)
+	// A caller's own haste says nothing of Redis.
+	if err == nil || ctx.Err() == nil || patience == s.cfg.Timeout && !errors.Is(ctx.Err(), context.Canceled) {
+		s.note(err)
 	}
 	return v, err
+}
+
+// note records how a command ended. An error reply may be about one key only, so
+// Redis is not down.
+func (s *store) note(err error) {
+	_, replied := errors.AsType[redis.Error](err)
+	if err == nil {
+		s.failure.Store(nil)
+	} else {
+		s.failure.Store(new(err))
+	}
+	if down := err != nil && !replied; s.down.Swap(down) && err == nil {
+		s.cfg.Logger.Info("Redis answers again")
+	}
 }
 
 func (s *store) start(ctx context.Context, command func()) error {
@@ -213,13 +226,29 @@ func verdictOf(reply *redis.Cmd, q *window.Query) (v window.Verdict, err error) 
 	}, nil
 }
 
-func (s *store) sweep() {
-	ticker := time.NewTicker(sweepEvery)
+func (s *store) sweep() { s.every(sweepEvery, func() { s.memory.sweep(s.clock()) }) }
+
+// watch notices that Redis is back while nobody calls. Otherwise all but one of the
+// first calls after an outage would be degraded, however much later they came.
+func (s *store) watch() {
+	s.every(pingEvery, func() {
+		if s.down.Load() {
+			ctx, cancel := context.WithTimeout(context.Background(), s.cfg.Timeout)
+			defer cancel()
+			if s.client.Ping(ctx).Err() == nil {
+				s.note(nil)
+			}
+		}
+	})
+}
+
+func (s *store) every(period time.Duration, job func()) {
+	ticker := time.NewTicker(period)
 	defer ticker.Stop()
 	for {
 		select {
 		case <-ticker.C:
-			s.memory.sweep(s.clock())
+			job()
 		case <-s.closed:
 			return
 		}

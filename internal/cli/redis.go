@@ -77,18 +77,20 @@ func (c *serveCommand) startRedis(ctx context.Context, rules []ringfence.Rule, l
 	return redisBackend{l, client, cmp.Or(c.Cluster.Name, "redis")}, nil
 }
 
-func (b redisBackend) Status() node.Status {
-	return node.Status{Name: b.name, Ready: true, Settled: true, Members: []node.Member{{Name: b.name}}}
+func (b redisBackend) Status() node.Status { return b.status(b.Failure()) }
+
+func (b redisBackend) status(failure error) node.Status {
+	s := node.Status{Name: b.name, Ready: true, Settled: failure == nil, Members: []node.Member{{Name: b.name}}}
+	if failure != nil {
+		s.Waiting = "answers are degraded, as Redis fails: " + failure.Error()
+	}
+	return s
 }
 
 func (b redisBackend) Reports(ctx context.Context) []node.Report {
 	ctx, cancel := context.WithTimeout(ctx, time.Second)
 	defer cancel()
-	status := b.Status()
-	if b.client.Ping(ctx).Err() != nil {
-		status.Settled, status.Waiting = false, "no answer from Redis, so answers are degraded"
-	}
-	return []node.Report{{Status: status, Stats: b.Stats()}}
+	return []node.Report{{Status: b.status(cmp.Or(b.client.Ping(ctx).Err(), b.Failure())), Stats: b.Stats()}}
 }
 
 func (redisBackend) Holders(_, _ string) (owner, backup string) { return "Redis", "" }
