@@ -54,6 +54,8 @@ func (l Limit) Validate() error {
 		return errors.New("a calendar quota has no window, buckets or lease")
 	case l.Per != 0 && l.Zone.String() == "Local":
 		return errors.New("the local time zone may differ between nodes; name one")
+	case l.Per != 0 && l.Zone.String() == "":
+		return errors.New("the time zone has no name; take one from time.LoadLocation")
 	case l.Per == 0 && l.Zone != nil:
 		return errors.New("only a calendar quota has a time zone")
 	case l.InFlight && l.Buckets != 0:

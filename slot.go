@@ -28,6 +28,7 @@ func KeepSlot(ctx context.Context, l Limiter, req Request, d Decision) (release 
 			case <-ticker.C:
 				if renewed, err := l.Renew(ctx, req); err == nil && renewed.Lease != "" {
 					req.Lease = renewed.Lease
+					ticker.Reset(max(renewed.LeaseFor/3, MinWindow)) // the rule may have changed
 				}
 			case <-done:
 				return

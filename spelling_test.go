@@ -53,6 +53,10 @@ func TestBadLimitsNameTheCause(t *testing.T) {
 	}
 }
 
+func TestZoneWithoutANameIsRefused(t *testing.T) {
+	assert.ErrorContains(t, ringfence.Limit{Count: 1, Per: ringfence.Day, Zone: time.FixedZone("", 3600)}.Validate(), "no name")
+}
+
 func FuzzParseLimit(f *testing.F) {
 	for _, seed := range []string{"3/min", "1,000 per 1h30m", "5/.5s", "1/366d", "2 in flight", "9/calendar week in Asia/Tokyo"} {
 		f.Add(seed)

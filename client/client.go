@@ -22,7 +22,7 @@ import (
 )
 
 // ErrAccess means that the token is missing, wrong, or does not allow the call.
-var ErrAccess = apiconv.ErrAccess
+var ErrAccess = calls.ErrAccess
 
 // Config says which cluster to ask.
 type Config struct {

@@ -5,12 +5,13 @@ package grpclimit
 import (
 	"cmp"
 	"context"
-
+	"log/slog"
 	"net/netip"
 	"slices"
 	"strings"
 	"time"
 
+	"golang.org/x/time/rate"
 	"google.golang.org/genproto/googleapis/rpc/errdetails"
 	"google.golang.org/grpc"
 	"google.golang.org/grpc/codes"
@@ -68,15 +69,33 @@ type Config struct {
 	// MaxWait queues a call for up to this long before it is denied.
 	MaxWait time.Duration
 	// FailOpen serves calls when the limiter is closed or, for a remote client,
-	// out of reach. Otherwise they get UNAVAILABLE. A wrong rule is always INTERNAL.
+	// out of reach. Otherwise they get UNAVAILABLE. A wrong rule or token is always INTERNAL.
 	FailOpen bool
+	// Logger is told of errors, sparingly. Nil means slog.Default().
+	Logger *slog.Logger
+}
+
+// A deadline that is nearer than this gets an exact answer or none. A degraded one
+// would let clients choose to be admitted over the limit.
+const leastPatience = 100 * time.Millisecond
+
+type guard struct {
+	Config
+	limiter    ringfence.Limiter
+	complaints rate.Sometimes
+}
+
+func newGuard(l ringfence.Limiter, cfg Config) *guard {
+	cfg.Logger = cmp.Or(cfg.Logger, slog.Default())
+	return &guard{cfg, l, rate.Sometimes{Interval: 10 * time.Second}}
 }
 
 // Unary answers RESOURCE_EXHAUSTED, with a RetryInfo, to calls over a limit. It
 // holds a slot while the handler runs.
 func Unary(l ringfence.Limiter, cfg Config) grpc.UnaryServerInterceptor {
+	g := newGuard(l, cfg)
 	return func(ctx context.Context, req any, info *grpc.UnaryServerInfo, handler grpc.UnaryHandler) (any, error) {
-		release, err := cfg.admit(ctx, l, info.FullMethod)
+		release, err := g.admit(ctx, info.FullMethod)
 		if err != nil {
 			return nil, err
 		}
@@ -87,8 +106,9 @@ func Unary(l ringfence.Limiter, cfg Config) grpc.UnaryServerInterceptor {
 
 // Stream is Unary for streams. Opening one is a call; its messages are not.
 func Stream(l ringfence.Limiter, cfg Config) grpc.StreamServerInterceptor {
+	g := newGuard(l, cfg)
 	return func(server any, stream grpc.ServerStream, info *grpc.StreamServerInfo, handler grpc.StreamHandler) error {
-		release, err := cfg.admit(stream.Context(), l, info.FullMethod)
+		release, err := g.admit(stream.Context(), info.FullMethod)
 		if err != nil {
 			return err
 		}
@@ -97,30 +117,49 @@ func Stream(l ringfence.Limiter, cfg Config) grpc.StreamServerInterceptor {
 	}
 }
 
-func (cfg Config) admit(ctx context.Context, l ringfence.Limiter, method string) (release func(), err error) {
+func (g *guard) admit(ctx context.Context, method string) (release func(), err error) {
 	if strings.HasPrefix(method, "/grpc.health.v1.Health/") {
 		return func() {}, nil
 	}
-	reqs := make([]ringfence.Request, len(cfg.Checks))
-	for i, c := range cfg.Checks {
-		if reqs[i] = (ringfence.Request{Rule: c.Rule, Key: "all"}); c.Key != nil {
-			reqs[i].Key = calls.FitKey(c.Key(ctx, method))
-		}
-	}
-	ds, err := calls.AllowWithin(ctx, l, cfg.MaxWait, reqs...)
+	reqs := g.requests(ctx, method)
+	ds, err := g.ask(ctx, reqs)
 	switch {
 	case err == nil && ds.Allowed():
-		return calls.KeepSlots(ctx, l, reqs, ds), nil
+		return calls.KeepSlots(ctx, g.limiter, reqs, ds), nil
 	case err == nil:
 		s, err := status.New(codes.ResourceExhausted, "rate limit exceeded").
 			WithDetails(&errdetails.RetryInfo{RetryDelay: durationpb.New(calls.RetryHint(ds.Tightest()))})
 		return nil, cmp.Or(err, s.Err())
 	case ctx.Err() != nil:
 		return nil, status.FromContextError(ctx.Err()).Err()
+	}
+	g.complaints.Do(func() { g.Logger.Error("cannot limit a call", "error", err) })
+	switch {
 	case !calls.Unreachable(err):
 		return nil, status.Error(codes.Internal, "rate limit: "+err.Error())
-	case cfg.FailOpen:
+	case g.FailOpen:
 		return func() {}, nil
 	}
 	return nil, status.Error(codes.Unavailable, "the rate limiter is unavailable")
+}
+
+func (g *guard) requests(ctx context.Context, method string) []ringfence.Request {
+	reqs := make([]ringfence.Request, len(g.Checks))
+	for i, c := range g.Checks {
+		if reqs[i] = (ringfence.Request{Rule: c.Rule, Key: "all"}); c.Key != nil {
+			reqs[i].Key = calls.FitKey(c.Key(ctx, method))
+		}
+	}
+	return calls.Distinct(reqs)
+}
+
+func (g *guard) ask(ctx context.Context, reqs []ringfence.Request) (ringfence.Decisions, error) {
+	deadline, limited := ctx.Deadline()
+	if !limited || time.Until(deadline) >= leastPatience {
+		return calls.AllowWithin(ctx, g.limiter, g.MaxWait, reqs...)
+	}
+	unhurried, cancel := context.WithCancel(context.WithoutCancel(ctx))
+	defer cancel()
+	defer context.AfterFunc(ctx, cancel)()
+	return calls.AllowWithin(unhurried, g.limiter, min(g.MaxWait, time.Until(deadline)), reqs...)
 }

@@ -2,8 +2,11 @@ package grpclimit_test
 
 import (
 	"context"
+	"log/slog"
 	"net"
+	"strings"
 	"testing"
+	"testing/synctest"
 	"time"
 
 	"github.com/stretchr/testify/assert"
@@ -19,6 +22,7 @@ import (
 
 	"github.com/ringfence-go/ringfence"
 	"github.com/ringfence-go/ringfence/api/limiterv1"
+	"github.com/ringfence-go/ringfence/client"
 	"github.com/ringfence-go/ringfence/grpclimit"
 	"github.com/ringfence-go/ringfence/internal/limitertest"
 	"github.com/ringfence-go/ringfence/internal/nodetest"
@@ -74,4 +78,46 @@ func TestInterceptors(t *testing.T) {
 	}
 	_, err = grpc_health_v1.NewHealthClient(conn).Check(t.Context(), &grpc_health_v1.HealthCheckRequest{})
 	assert.NoError(t, err, "the instance's limit is used up, and it is still healthy")
+}
+
+// slow denies after 20 ms, unless a deadline hurries it into a degraded admission.
+type slow struct {
+	ringfence.Limiter
+	err error
+}
+
+func (s slow) Allow(ctx context.Context, _ ringfence.Request) (ringfence.Decision, error) {
+	if deadline, ok := ctx.Deadline(); ok && time.Until(deadline) < 20*time.Millisecond {
+		return ringfence.Decision{Allowed: true, Degraded: true}, nil
+	}
+	select {
+	case <-time.After(20 * time.Millisecond):
+		return ringfence.Decision{}, s.err
+	case <-ctx.Done():
+		return ringfence.Decision{}, ctx.Err()
+	}
+}
+
+func codeFrom(ctx context.Context, l ringfence.Limiter, cfg grpclimit.Config) codes.Code {
+	cfg.Checks = []grpclimit.Check{{Rule: "r"}}
+	_, err := grpclimit.Unary(l, cfg)(ctx, nil, &grpc.UnaryServerInfo{}, func(context.Context, any) (any, error) { return nil, nil })
+	return status.Code(err)
+}
+
+func TestShortDeadlineBuysNoDegradedAnswer(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		for timeout, want := range map[time.Duration]codes.Code{5 * time.Millisecond: codes.DeadlineExceeded, 30 * time.Millisecond: codes.ResourceExhausted} {
+			ctx, cancel := context.WithTimeout(t.Context(), timeout)
+			assert.Equal(t, want, codeFrom(ctx, slow{}, grpclimit.Config{FailOpen: true}))
+			cancel()
+		}
+	})
+}
+
+func TestFailOpenIsForAnOutageAndIsLogged(t *testing.T) {
+	for err, want := range map[error]codes.Code{ringfence.ErrUnavailable: codes.OK, client.ErrAccess: codes.Internal} {
+		var log strings.Builder
+		assert.Equal(t, want, codeFrom(t.Context(), slow{err: err}, grpclimit.Config{FailOpen: true, Logger: slog.New(slog.NewTextHandler(&log, nil))}))
+		assert.Contains(t, log.String(), err.Error())
+	}
 }

@@ -178,3 +178,22 @@ func TestTransportPaces(t *testing.T) {
 		assert.Equal(t, 6, p.calls)
 	})
 }
+
+func TestChecksThatMeetOnOneKeyChargeItOnce(t *testing.T) {
+	h := guard(limitedTo(t, "1/h"), httplimit.Config{}, httplimit.Check{Rule: "r", Key: httplimit.Header("From")}, httplimit.Check{Rule: "r", Key: httplimit.Header("To")})
+	assert.Equal(t, []int{200, 429}, []int{get(h, "/").Code, get(h, "/").Code})
+}
+
+type bodiless struct{}
+
+func (bodiless) RoundTrip(*http.Request) (*http.Response, error) {
+	return &http.Response{StatusCode: http.StatusNoContent}, nil
+}
+
+func TestResponseWithoutABodyHoldsNoSlot(t *testing.T) {
+	n := limitedTo(t, "1 in flight")
+	res, err := (&http.Client{Transport: httplimit.Transport(n, bodiless{}, httplimit.Check{Rule: "r"})}).Get("http://provider.test/")
+	require.NoError(t, err)
+	assert.Equal(t, 200, get(guard(n, httplimit.Config{}, httplimit.Check{Rule: "r"}), "/").Code)
+	assert.NoError(t, res.Body.Close())
+}

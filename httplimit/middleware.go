@@ -35,7 +35,7 @@ type Config struct {
 	// Nil means a 429 in plain text.
 	Denied http.Handler
 	// FailOpen serves requests when the limiter is closed or, for a remote client,
-	// out of reach. Otherwise they get 503. A wrong rule always gives 500.
+	// out of reach. Otherwise they get 503. A wrong rule or token always gives 500.
 	FailOpen bool
 	// Logger is told of errors, sparingly. Nil means slog.Default().
 	Logger *slog.Logger
@@ -52,7 +52,7 @@ func requests(checks []Check, r *http.Request) []ringfence.Request {
 			reqs[i].Cost = c.Cost(r)
 		}
 	}
-	return reqs
+	return calls.Distinct(reqs)
 }
 
 // Middleware answers 429 with Retry-After to requests over a limit, and sets the

@@ -37,9 +37,9 @@ func (t *transport) RoundTrip(r *http.Request) (*http.Response, error) {
 	}
 	release := calls.KeepSlots(r.Context(), t.limiter, reqs, ds)
 	res, err := t.base.RoundTrip(r)
-	if err != nil {
+	if err != nil || res.Body == nil {
 		release()
-		return nil, err
+		return res, err
 	}
 	body := releasingBody{res.Body, release}
 	if upgraded, ok := res.Body.(io.Writer); ok {

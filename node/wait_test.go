@@ -135,3 +135,48 @@ func TestQueueIsBoundedAndEndsWithTheNode(t *testing.T) {
 		waiters.Wait()
 	})
 }
+
+func TestDoomedWaitersDoNotFillTheTotalsQueue(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		n := nodetest.Start(t, node.Config{Rules: rule("1/h")})
+		total := ringfence.Request{Rule: "total", Key: "all", Limits: limitertest.Limits("2/s")}
+		<-wait(t.Context(), n, total, key("noisy"))
+		<-wait(t.Context(), n, total)
+		first := wait(t.Context(), n, total)
+		for range 30 {
+			w := <-wait(within(t, time.Minute), n, total, key("noisy"))
+			require.ErrorIs(t, w.err, ringfence.ErrWaitTooLong)
+			require.Equal(t, time.Hour, w.RetryAfter)
+		}
+		require.NoError(t, (<-wait(within(t, 1500*time.Millisecond), n, total, key("quiet"))).err)
+		assert.Equal(t, time.Second, (<-first).after)
+	})
+}
+
+func TestQueueHoldsBackOnlyThoseUnderItsLimit(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		n := nodetest.Start(t, node.Config{Rules: rule("1/h")})
+		spend(t, n, "k", 1)
+		first := wait(t.Context(), n, key("k"))
+		shadow, roomier := key("k"), key("k")
+		shadow.Shadow, roomier.Limits = true, limitertest.Limits("9/h")
+		require.NoError(t, (<-wait(within(t, time.Second), n, shadow)).err)
+		require.NoError(t, (<-wait(within(t, time.Second), n, roomier)).err)
+
+		time.Sleep(time.Second)
+		require.NoError(t, n.SetRules(rule("1000/h")))
+		require.NoError(t, (<-wait(within(t, time.Second), n, key("k"))).err)
+		assert.Equal(t, time.Second, (<-first).after)
+	})
+}
+
+func TestKeptSlotFollowsAShorterLease(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		n, shorter := nodetest.Start(t, node.Config{Rules: rule("1 in flight")}), rule("1 in flight")
+		defer ringfence.KeepSlot(t.Context(), n, key("k"), spend(t, n, "k", 1))()
+		shorter[0].Limits[0].Window = 5 * time.Second
+		require.NoError(t, n.SetRules(shorter))
+		time.Sleep(16 * time.Second)
+		assert.False(t, spend(t, n, "k", 1).Allowed)
+	})
+}

@@ -11,12 +11,10 @@ import (
 
 	"github.com/ringfence-go/ringfence"
 	"github.com/ringfence-go/ringfence/api/limiterv1"
+	"github.com/ringfence-go/ringfence/internal/calls"
 )
 
 const errorDomain = "ringfence"
-
-// ErrAccess means that the caller's token does not allow a call.
-var ErrAccess = errors.New("access denied")
 
 // A Kind is how one sort of error is told across the network.
 type Kind struct {
@@ -33,7 +31,7 @@ func kinds() []Kind {
 		{"UNKNOWN_RULE", codes.NotFound, []error{ringfence.ErrUnknownRule}},
 		{"CLOSED", codes.Unavailable, []error{ringfence.ErrClosed}},
 		{"UNAVAILABLE", codes.Unavailable, []error{ringfence.ErrUnavailable}},
-		{"DENIED_ACCESS", codes.PermissionDenied, []error{ErrAccess}},
+		{"DENIED_ACCESS", codes.PermissionDenied, []error{calls.ErrAccess}},
 		{"CANCELLED", codes.Canceled, []error{context.Canceled}},
 		{"DEADLINE_EXCEEDED", codes.DeadlineExceeded, []error{context.DeadlineExceeded}},
 	}

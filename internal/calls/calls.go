@@ -6,6 +6,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 	"sync"
 	"time"
 
@@ -168,7 +169,23 @@ func RetryHint(d ringfence.Decision) time.Duration {
 // RoundUp counts whole units, so that a client which waits that long is not early.
 func RoundUp(d, unit time.Duration) int64 { return int64((d + unit - 1) / unit) }
 
-// Unreachable reports whether an error is the limiter's fault, not the request's.
+// ErrAccess means that the caller's token does not allow a call.
+var ErrAccess = errors.New("access denied")
+
+// Unreachable reports whether an error is the limiter's fault, not the caller's.
 func Unreachable(err error) bool {
-	return !errors.Is(err, ringfence.ErrInvalidRequest) && !errors.Is(err, ringfence.ErrUnknownRule)
+	return !errors.Is(err, ringfence.ErrInvalidRequest) && !errors.Is(err, ringfence.ErrUnknownRule) && !errors.Is(err, ErrAccess)
+}
+
+// Distinct joins requests that have the same rule and key, at the highest of their costs.
+func Distinct(reqs []ringfence.Request) []ringfence.Request {
+	distinct := reqs[:0]
+	for _, req := range reqs {
+		if i := slices.IndexFunc(distinct, func(r ringfence.Request) bool { return r.Rule == req.Rule && r.Key == req.Key }); i >= 0 {
+			distinct[i].Cost = max(distinct[i].Cost, req.Cost)
+		} else {
+			distinct = append(distinct, req)
+		}
+	}
+	return distinct
 }

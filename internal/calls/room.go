@@ -2,13 +2,23 @@ package calls
 
 import (
 	"container/list"
+	"slices"
 	"sync"
 	"time"
 
 	"github.com/ringfence-go/ringfence"
 )
 
-const maxWaitersInAll = 10 * ringfence.MaxWaiters
+const (
+	maxWaitersInAll = 10 * ringfence.MaxWaiters
+	// A queue passes one waiter per round trip, which may be slower than they arrive.
+	// After this long without a denial, those for whom there is room ask together.
+	singleFileFor = 50 * time.Millisecond
+	maxTogether   = 256
+	// An arrival has the first waiter ask again if its denial is this old: quota may
+	// have been freed on another node, or the rule changed.
+	trustDenialFor = 100 * time.Millisecond
+)
 
 type name struct{ rule, key string }
 
@@ -27,11 +37,16 @@ type queue struct {
 	cost     uint64 // of them all
 	denial   ringfence.Decision
 	deniedAt time.Time
+	passing  time.Time // since when waiters have been admitted, if the last was
+	// failure ends the waits of all who had arrived by failedThrough.
+	failure       error
+	failedThrough uint64
 }
 
 type waiter struct {
 	arrival uint64
 	turn    chan struct{} // has a value when the waiter should ask
+	called  bool          // to ask together with others
 	queue   *queue
 	element *list.Element
 	cost    uint64
@@ -41,22 +56,49 @@ type waiter struct {
 type place struct {
 	blocker   int // which of its requests the queue is for
 	denial    ringfence.Decision
-	costAhead int64
+	first     bool
+	costAhead int64 // or less
 }
 
-// arrive puts a waiter behind those who already wait for one of its keys, if any.
-func (r *room) arrive(w *waiter, reqs []ringfence.Request) (*place, error) {
+// arrive numbers a waiter, and returns the first request for whose key others wait, or -1.
+func (r *room) arrive(w *waiter, reqs []ringfence.Request) int {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	r.arrivals++
 	w.arrival = r.arrivals
-	for i, req := range reqs {
-		// A cost that is wrong should fail now, not at the head of the queue.
-		if q := r.queues[name{req.Rule, req.Key}]; q != nil && req.Cost >= 0 && req.Cost <= q.denial.Limit {
-			return r.enter(w, q, i, req.Cost)
-		}
+	return slices.IndexFunc(reqs, func(req ringfence.Request) bool {
+		q := r.waitingOn(&req)
+		return q != nil && q.holdsBack(&req)
+	})
+}
+
+// waitingOn is nil also for a queue that is asking to the last: it has drained.
+func (r *room) waitingOn(req *ringfence.Request) *queue {
+	if q := r.queues[name{req.Rule, req.Key}]; q != nil && !q.waiters.Back().Value.(*waiter).called {
+		return q
 	}
-	return nil, nil
+	return nil
+}
+
+// holdsBack leaves out a request that is not under the limit which the queue waits
+// for, and one whose cost is wrong: that should fail now, not at the head.
+func (q *queue) holdsBack(req *ringfence.Request) bool {
+	sameLimit := func(l ringfence.Limit) bool { return l.Count == q.denial.Limit }
+	return !req.Shadow && req.Cost >= 0 && req.Cost <= q.denial.Limit && (len(req.Limits) == 0 || slices.ContainsFunc(req.Limits, sameLimit))
+}
+
+// join puts a waiter behind those who wait for a request's key, if any still do.
+func (r *room) join(w *waiter, reqs []ringfence.Request, blocker int) (*place, error) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	q := r.waitingOn(&reqs[blocker])
+	if q == nil {
+		return nil, nil
+	}
+	if time.Since(q.deniedAt) > trustDenialFor {
+		q.wakeFirst()
+	}
+	return r.enter(w, q, blocker, reqs[blocker].Cost)
 }
 
 // denied moves a waiter to the queue of the key that denied it, so that it never
@@ -69,9 +111,9 @@ func (r *room) denied(w *waiter, reqs []ringfence.Request, blocker int, denial r
 	if q == nil {
 		q = &queue{name: key}
 	}
-	q.denial, q.deniedAt = denial, time.Now()
+	q.denial, q.deniedAt, q.passing, w.called = denial, time.Now(), time.Time{}, false
 	if w.queue == q {
-		return &place{blocker: blocker, denial: denial}, nil
+		return &place{blocker: blocker, denial: denial, first: q.waiters.Front() == w.element}, nil
 	}
 	r.remove(w)
 	return r.enter(w, q, blocker, reqs[blocker].Cost)
@@ -97,11 +139,50 @@ func (r *room) enter(w *waiter, q *queue, blocker int, cost int64) (*place, erro
 	case <-w.turn: // from the queue that it has left
 	default:
 	}
-	w.queue, w.cost, at.costAhead = q, uint64(max(cost, 1)), int64(min(ahead, 1<<62))
+	w.queue, w.cost, at.first, at.costAhead = q, uint64(max(cost, 1)), behind == nil, int64(min(ahead, 1<<62))
 	q.cost += w.cost
 	r.waiting++
 	r.queues[q.name] = q
 	return at, nil
+}
+
+// admitted notes that a waiter in a queue has passed, and what it left on that key.
+func (r *room) admitted(w *waiter, d ringfence.Decision) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	q := w.queue
+	r.remove(w)
+	if q.passing.IsZero() {
+		q.passing = time.Now()
+	}
+	if time.Since(q.passing) < singleFileFor {
+		return
+	}
+	for i, e, left := 0, q.waiters.Front(), d.Remaining; i < maxTogether && e != nil; i, e = i+1, e.Next() {
+		next := e.Value.(*waiter)
+		if left -= int64(next.cost); left < 0 && !d.Shadow {
+			return
+		} else if !next.called {
+			next.called = true
+			next.wake()
+		}
+	}
+}
+
+// fail ends every wait in a waiter's queue, or each would wait out a timeout of its own.
+func (r *room) fail(w *waiter, err error) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	w.queue.failure, w.queue.failedThrough = err, r.arrivals
+}
+
+func (r *room) failure(w *waiter) error {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	if w.arrival <= w.queue.failedThrough {
+		return w.queue.failure
+	}
+	return nil
 }
 
 func (r *room) leave(w *waiter) {
@@ -135,9 +216,11 @@ func (r *room) nudge(key name) {
 	}
 }
 
-func (q *queue) wakeFirst() {
+func (q *queue) wakeFirst() { q.waiters.Front().Value.(*waiter).wake() }
+
+func (w *waiter) wake() {
 	select {
-	case q.waiters.Front().Value.(*waiter).turn <- struct{}{}:
+	case w.turn <- struct{}{}:
 	default:
 	}
 }

@@ -1,6 +1,7 @@
 package calls
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"slices"
@@ -10,12 +11,16 @@ import (
 	"github.com/ringfence-go/ringfence/window"
 )
 
-// Nothing says when a slot will be released on another node, or when answers will
-// be exact again. Only then does the first waiter of a queue ask on a timer.
+// Nothing says when a slot is released on another node, answers are exact again, or
+// a key is reset there. For those, the first waiter of a queue asks on a timer.
 const (
 	askForSlotEvery    = 100 * time.Millisecond
 	askIfDegradedEvery = time.Second
+	askAtLeastEvery    = 5 * time.Second
 )
+
+// A try that is broken off can stay charged, so it gets this long to end by itself.
+const cancelledTryGrace = 500 * time.Millisecond
 
 type maxWaitKey struct{}
 
@@ -61,8 +66,9 @@ func (l *limiter) wait(ctx context.Context, reqs []ringfence.Request, ask func(c
 	if err := ctx.Err(); err != nil {
 		return nil, err
 	}
-	// A try that was broken off could stay charged, so none is.
-	asking := context.WithoutCancel(ctx)
+	asking, breakOff := context.WithCancel(context.WithoutCancel(ctx))
+	defer breakOff()
+	defer context.AfterFunc(ctx, func() { time.AfterFunc(cancelledTryGrace, breakOff) })()
 	if deadline, ok := ctx.Deadline(); ok {
 		var cancel context.CancelFunc
 		asking, cancel = context.WithDeadline(asking, deadline)
@@ -75,8 +81,11 @@ func (l *limiter) wait(ctx context.Context, reqs []ringfence.Request, ask func(c
 	}
 	w := &waiter{turn: make(chan struct{}, 1)}
 	defer l.room.leave(w)
-	at, err := l.room.arrive(w, reqs)
 	ds := make(ringfence.Decisions, len(reqs))
+	at, err := l.arrive(asking, w, reqs, ds)
+	if at == nil && err != nil {
+		return nil, err
+	}
 	for {
 		if at != nil {
 			if ds[at.blocker] = at.denial; err == nil {
@@ -87,21 +96,54 @@ func (l *limiter) wait(ctx context.Context, reqs []ringfence.Request, ask func(c
 			}
 		}
 		next, failure := ask(asking)
-		if at != nil && errors.Is(failure, context.DeadlineExceeded) {
+		switch {
+		case at == nil:
+		case errors.Is(failure, context.DeadlineExceeded):
 			return ds, ringfence.ErrWaitTooLong
-		} else if failure != nil {
-			return nil, failure
+		case errors.Is(failure, ringfence.ErrUnavailable):
+			l.room.fail(w, failure)
+		case failure == nil && next.Allowed():
+			l.room.admitted(w, next[at.blocker])
 		}
-		if ds = next; ds.Allowed() {
+		if failure != nil {
+			return nil, failure
+		} else if ds = next; ds.Allowed() {
 			return ds, nil
 		}
-		blocker := slices.Index(ds, ds.Tightest())
-		at, err = l.room.denied(w, reqs, blocker, ds[blocker])
+		at, err = l.queueOnDenial(w, reqs, ds)
 	}
 }
 
+// arrive gives no place if nobody waits for any of the keys. A waiter that one of its
+// other keys would deny waits there instead, and is not in the way of those who can pass.
+func (l *limiter) arrive(ctx context.Context, w *waiter, reqs []ringfence.Request, ds ringfence.Decisions) (*place, error) {
+	queued := l.room.arrive(w, reqs)
+	if queued < 0 {
+		return nil, nil
+	}
+	errs := make([]error, len(reqs))
+	Together(len(reqs), func(i int) {
+		if i == queued {
+			ds[i].Allowed = true
+		} else {
+			ds[i], errs[i] = l.backend.Do(ctx, window.Peek, reqs[i])
+		}
+	})
+	if err := cmp.Or(errs...); err != nil {
+		return nil, err
+	} else if !ds.Allowed() {
+		return l.queueOnDenial(w, reqs, ds)
+	}
+	return l.room.join(w, reqs, queued)
+}
+
+func (l *limiter) queueOnDenial(w *waiter, reqs []ringfence.Request, ds ringfence.Decisions) (*place, error) {
+	blocker := slices.Index(ds, ds.Tightest())
+	return l.room.denied(w, reqs, blocker, ds[blocker])
+}
+
 func (l *limiter) awaitTurn(ctx context.Context, w *waiter, at *place, req ringfence.Request, denial *ringfence.Decision) error {
-	pause := at.denial.RetryAfter
+	pause := min(at.denial.RetryAfter, askAtLeastEvery)
 	switch deadline, limited := ctx.Deadline(); {
 	case denial.InFlight:
 		pause = min(pause, askForSlotEvery)
@@ -113,7 +155,7 @@ func (l *limiter) awaitTurn(ctx context.Context, w *waiter, at *place, req ringf
 		}
 	}
 	var paused <-chan time.Time
-	if at.costAhead == 0 {
+	if at.first {
 		timer := time.NewTimer(pause)
 		defer timer.Stop()
 		paused = timer.C
@@ -128,7 +170,7 @@ func (l *limiter) awaitTurn(ctx context.Context, w *waiter, at *place, req ringf
 	if errors.Is(ctx.Err(), context.DeadlineExceeded) {
 		return ringfence.ErrWaitTooLong
 	}
-	return ctx.Err()
+	return cmp.Or(ctx.Err(), l.room.failure(w))
 }
 
 // estimate is the least that a waiter will wait if those ahead of it stay: a
@@ -142,7 +184,9 @@ func (l *limiter) estimate(ctx context.Context, at *place, req ringfence.Request
 	windows := min((total-1)/d.Limit, int64(100*ringfence.MaxWindow/d.Window))
 	req.Cost = (total-1)%d.Limit + 1
 	if peeked, err := l.backend.Do(ctx, window.Peek, req); err == nil && !peeked.Degraded && !peeked.InFlight {
-		d.RetryAfter = peeked.RetryAfter
+		if d.RetryAfter = peeked.RetryAfter; peeked.Shadow || peeked.Limit > d.Limit && peeked.Window == d.Window || peeked.Limit == ringfence.Unlimited {
+			windows = 0 // the rule has been relaxed since the denial
+		}
 	}
 	return d.RetryAfter + time.Duration(windows)*d.Window
 }

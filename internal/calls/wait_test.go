@@ -2,12 +2,15 @@ package calls_test
 
 import (
 	"context"
+	"fmt"
 	"sync"
 	"sync/atomic"
 	"testing"
 	"testing/synctest"
+	"time"
 
 	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
 
 	"github.com/ringfence-go/ringfence"
 	"github.com/ringfence-go/ringfence/internal/calls"
@@ -43,4 +46,123 @@ func TestWaitersNeitherPollNorStampede(t *testing.T) {
 		waiters.Wait()
 		assert.LessOrEqual(t, backend.asked.Load(), int64(2*100))
 	})
+}
+
+// distant answers after a round trip, or fails after it once it is down.
+type distant struct {
+	node *node.Node
+	trip time.Duration
+	down atomic.Bool
+}
+
+func (d *distant) travel(ctx context.Context) error {
+	select {
+	case <-time.After(d.trip):
+	case <-ctx.Done():
+		return ctx.Err()
+	}
+	if d.down.Load() {
+		return ringfence.ErrUnavailable
+	}
+	return nil
+}
+
+func (d *distant) Do(ctx context.Context, op window.Op, req ringfence.Request) (ringfence.Decision, error) {
+	if err := d.travel(ctx); err != nil {
+		return ringfence.Decision{}, err
+	}
+	return calls.Do(ctx, d.node, op, req)
+}
+
+func (d *distant) All(ctx context.Context, reqs []ringfence.Request) (ringfence.Decisions, error) {
+	if err := d.travel(ctx); err != nil {
+		return nil, err
+	}
+	return d.node.AllowAll(ctx, reqs...)
+}
+
+func limited(key, limit string) ringfence.Request {
+	return ringfence.Request{Key: key, Limits: limitertest.Limits(limit)}
+}
+
+func exhaust(t *testing.T, n *node.Node, req ringfence.Request) {
+	req.Cost = req.Limits[0].Count
+	d, err := n.Allow(t.Context(), req)
+	require.NoError(t, err)
+	require.True(t, d.Allowed)
+}
+
+// Calls come five times as fast as they could pass one by one, but under the limit.
+func TestQueueDrainsFasterThanOnePerRoundTrip(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		backend, total := &distant{node: nodetest.Start(t, node.Config{}), trip: 5 * time.Millisecond}, limited("total", "2000/s")
+		l := calls.New(backend, nil)
+		exhaust(t, backend.node, total)
+		var waiters sync.WaitGroup
+		for i := range 3000 {
+			waiters.Go(func() {
+				began := time.Now()
+				_, err := l.WaitAll(t.Context(), total, limited(fmt.Sprint(i), "1/s"))
+				if assert.NoError(t, err) && i >= 1500 {
+					assert.Equal(t, backend.trip, time.Since(began), "the queue is gone")
+				}
+			})
+			time.Sleep(time.Millisecond)
+		}
+		waiters.Wait()
+	})
+}
+
+func TestWaitersFailTogetherWhenNobodyAnswers(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		backend, req := &distant{node: nodetest.Start(t, node.Config{}), trip: time.Second}, limited("k", "1/3s")
+		l, began := calls.New(backend, nil), time.Now()
+		exhaust(t, backend.node, req)
+		var waiters sync.WaitGroup
+		for range 100 {
+			waiters.Go(func() {
+				_, err := l.Wait(t.Context(), req)
+				assert.ErrorIs(t, err, ringfence.ErrUnavailable)
+			})
+		}
+		time.Sleep(2 * time.Second)
+		backend.down.Store(true)
+		waiters.Wait()
+		assert.Equal(t, 4*time.Second, time.Since(began))
+	})
+}
+
+func TestCancelledWaitGivesUpOnATryThatHangs(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		ctx, cancel := context.WithCancel(t.Context())
+		time.AfterFunc(time.Second, cancel)
+		began := time.Now()
+		_, err := calls.New(&distant{trip: time.Hour}, nil).Wait(ctx, limited("k", "1/s"))
+		require.ErrorIs(t, err, context.Canceled)
+		assert.Equal(t, 1500*time.Millisecond, time.Since(began))
+	})
+}
+
+func TestWaitersNoticeAResetMadeElsewhere(t *testing.T) {
+	for arrival, want := range map[bool]time.Duration{false: 5 * time.Second, true: time.Second} {
+		synctest.Test(t, func(t *testing.T) {
+			backend, req := &distant{node: nodetest.Start(t, node.Config{})}, limited("k", "5/30d")
+			l, began := calls.New(backend, nil), time.Now()
+			exhaust(t, backend.node, req)
+			var waiters sync.WaitGroup
+			wait := func() {
+				_, err := l.Wait(t.Context(), req)
+				assert.NoError(t, err)
+			}
+			waiters.Go(wait)
+			time.Sleep(time.Second)
+			_, err := backend.node.Reset(t.Context(), req)
+			require.NoError(t, err)
+			if arrival {
+				waiters.Go(wait)
+			}
+			waiters.Wait()
+			assert.Equal(t, want, time.Since(began))
+		})
+	}
 }

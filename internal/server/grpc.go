@@ -20,7 +20,7 @@ import (
 	"google.golang.org/grpc/tap"
 
 	"github.com/ringfence-go/ringfence/api/limiterv1"
-	"github.com/ringfence-go/ringfence/internal/apiconv"
+	"github.com/ringfence-go/ringfence/internal/calls"
 )
 
 const healthEvery = 50 * time.Millisecond
@@ -106,7 +106,7 @@ func (g gate) tap(ctx context.Context, info *tap.Info) (context.Context, error) 
 // refusal is for a call whose needs show only in its body.
 func (s *Server) refusal(ctx context.Context, needs level) error {
 	if err := s.grpcGate.admit(needs, strings.Join(metadata.ValueFromIncomingContext(ctx, "authorization"), "")); err != nil {
-		return fmt.Errorf("%w: %w", apiconv.ErrAccess, err)
+		return fmt.Errorf("%w: %w", calls.ErrAccess, err)
 	}
 	return nil
 }
