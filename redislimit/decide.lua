@@ -17,6 +17,8 @@ local PERIOD_GRACE, MAX_SEED_ENTRIES, UNNAMED_BUCKETS, PAGE = 3600e6, 4096, 1000
 local metaKey, entriesKey = KEYS[1], KEYS[2]
 local op, cost, now = ARGV[1], tonumber(ARGV[2]), tonumber(ARGV[3])
 local leastTTL, undoable, receipt, nonce = tonumber(ARGV[4]), ARGV[5] == '1', ARGV[6], ARGV[7]
+-- The peek of an all-or-none check starts new windows for good, or they would never age.
+local onlyLooks = op == 'peek' and not undoable
 if not now then
   local time = redis.call('TIME')
   now = time[1] * 1e6 + time[2]
@@ -124,7 +126,7 @@ local function load()
   local fields = redis.call('HGETALL', metaKey)
   for i = 1, #fields, 2 do
     local used, namedUntil, lastExpiry = string.match(fields[i + 1], '(%d+) (%d+) (%d+)')
-    if op ~= 'peek' and not named[fields[i]] and tonumber(namedUntil) <= now then
+    if not onlyLooks and not named[fields[i]] and tonumber(namedUntil) <= now then
       clear({ name = fields[i] })
       redis.call('HDEL', metaKey, fields[i])
     else
@@ -164,7 +166,7 @@ end
 local function save()
   local last, changed = 0, false
   for _, log in ipairs(logs) do
-    if log.changed and log.new and op == 'peek' then
+    if log.changed and log.new and onlyLooks then
       clear(log)
     elseif log.changed then
       redis.call('HSET', metaKey, log.name, digits(math.max(0, log.used)) .. ' ' .. digits(log.namedUntil) .. ' ' .. digits(log.lastExpiry))
@@ -172,7 +174,7 @@ local function save()
     end
     last = math.max(last, log.lastExpiry)
   end
-  if changed and op ~= 'peek' then
+  if changed and not onlyLooks then
     local ttl = digits(math.max(math.ceil((last - now) / 1000) + 1, leastTTL, 1))
     redis.call('PEXPIRE', metaKey, ttl)
     redis.call('PEXPIRE', entriesKey, ttl)

@@ -64,16 +64,14 @@ type step struct {
 }
 
 func (st *step) run(h *history, q *Query) Verdict {
-	if q.Op == Peek {
-		h.expire(st.now, nil)
-	} else {
-		h.expire(st.now, q.Limits)
+	if h.expire(st.now); !q.onlyLooks() {
+		st.dropUnnamed(h, q.Limits)
 	}
 	if !st.count(h, q) && h.len() > 0 {
 		if h.crowdedBy(st.now, q.Limits) {
 			return Verdict{Crowded: true}
 		}
-		if q.Op == Peek {
+		if q.onlyLooks() {
 			scratch := h.clone()
 			h, st.patch = &scratch, nil
 		}

@@ -8,8 +8,7 @@ import (
 )
 
 // Quota is freed by cancelling particular entries. A negative entry would
-// outlive what it offsets, and so create quota. A segment's newest entry is
-// cancelled but kept: its writer may be another table, and may add to it yet.
+// outlive what it offsets, and so create quota.
 
 func (st *step) free(h *history, q *Query) {
 	switch q.Op {
@@ -28,13 +27,20 @@ func (st *step) free(h *history, q *Query) {
 	default:
 		for i := range h.len() {
 			s := h.at(i)
-			if s.count > 1 {
-				s.raiseFloor(s.end() - 1)
-			}
+			s.raiseFloor(s.end() - min(s.count, s.unfinished()))
 			st.cancel(s, s.first, s.end(), maxEntryCost)
 		}
 	}
 	st.count(h, q)
+}
+
+// unfinished is 1 if another table may yet add to the newest entry. That entry is
+// cancelled but kept, or a merge would drop those admissions with it.
+func (s *segment) unfinished() uint32 {
+	if s.open || s.log == InFlight {
+		return 0
+	}
+	return 1
 }
 
 // entriesOf yields the entries that a receipt names and the key still holds.
@@ -122,7 +128,7 @@ func (st *step) cancel(s *segment, from, to uint32, cost int64) (taken int64) {
 	for _, e := range slices.Backward(popped) {
 		s.push(e)
 	}
-	for s.count > 1 || s.count == 1 && s.log == InFlight { // nothing is added to a slot
+	for s.count > s.unfinished() {
 		if oldest, _, _ := s.readForward(int(s.start)); oldest.live() > 0 {
 			break
 		}

@@ -13,7 +13,7 @@ import (
 // A copy that is out of date frees quota while the writer goes on, perhaps in the
 // same entry. Once they have merged, no more is free than the copy knew of.
 func TestFreeingOnAStaleCopySparesLaterAdmissions(t *testing.T) {
-	const count, day = 1000, 86_400 * window.Second
+	const count = 1000
 	rapid.Check(t, func(t *rapid.T) {
 		limit := rapid.SampledFrom([]window.Limit{
 			{Count: count, Window: day},
@@ -57,4 +57,14 @@ func TestASlotThatHasEndedIsNotHeldForRenewal(t *testing.T) {
 	q.Receipt = oldest
 	assert.True(t, table.Holds(start+window.Second-1, q))
 	assert.False(t, table.Holds(start+window.Second, q))
+}
+
+func TestUndoAfterAResetSparesLaterAdmissions(t *testing.T) {
+	table, q := window.NewTable(0), take("k", 10, window.Second)
+	q.Undoable = true
+	undo, reset := *q, *q
+	undo.Op, undo.Receipt, reset.Op = window.Undo, table.Apply(start, q, nil).Receipt, window.Reset
+	table.Apply(start, &reset, nil)
+	table.Apply(start, q, nil)
+	assert.EqualValues(t, 9, table.Apply(start, &undo, nil).Remaining)
 }

@@ -56,6 +56,14 @@ func (h *history) remove(i int) {
 	}
 }
 
+func (h *history) removeLog(log Micros) {
+	for i := h.len() - 1; i >= 0; i-- {
+		if h.at(i).log == log {
+			h.remove(i)
+		}
+	}
+}
+
 func (h *history) find(id uint64) *segment {
 	for i := range h.len() {
 		if s := h.at(i); s.id == id {
@@ -88,26 +96,19 @@ func names(limits []Limit, log Micros) bool {
 	return slices.ContainsFunc(limits, func(l Limit) bool { return l.Log() == log })
 }
 
-// expire drops what no longer counts. A log that has run empty keeps one dead
-// segment while calls name it, or it would pass for new and be seeded again. A
-// log that they do not name goes with the last admission that did. With nil
-// limits, any log may still be named.
-func (h *history) expire(now Micros, limits []Limit) {
+// expire drops what no longer counts. A sliding log that has run empty keeps one dead
+// segment, or it would pass for new and be seeded again.
+func (h *history) expire(now Micros) {
 	for i := h.len() - 1; i >= 0; i-- {
 		s := h.at(i)
-		if s.expire(now); !s.dead(now) {
-			continue
-		}
-		named := limits == nil && h.len() <= 2*MaxWindows || names(limits, s.log)
-		if !named || s.provisional() || h.established(s.log) > 1 {
+		if s.expire(now); s.dead(now) && (s.log < 0 || s.provisional() || h.established(s.log) > 1 || h.hasTooManyLogs()) {
 			h.remove(i)
 		}
 	}
-	for i := h.len() - 1; i >= 0 && limits != nil; i-- {
-		if s := h.at(i); s.provisional() && !names(limits, s.log) && h.established(s.log) == 0 {
-			h.remove(i)
-		}
-	}
+}
+
+func (h *history) hasTooManyLogs() bool {
+	return h.len() > 2*MaxWindows && len(h.logs(make([]Micros, 0, MaxLimits))) > 2*MaxWindows
 }
 
 // lastExpiry is when the key may be forgotten.

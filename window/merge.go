@@ -21,13 +21,24 @@ type piece struct {
 	left Micros
 }
 
-func (s *segment) appendPiece(b *wire.Buffer, now Micros, from, to uint32) {
+// logEnded, as the time left in a piece without entries, says that its whole log is gone.
+const logEnded = -1
+
+func (s *segment) appendRange(b *wire.Buffer, from, to uint32) {
 	b.Int(int64(s.log))
 	b.Fixed(s.id)
 	b.Uint(uint64(s.first))
 	b.Uint(uint64(from - s.first))
 	b.Uint(uint64(to - from))
-	if from == to {
+}
+
+func (s *segment) appendLogEnded(b *wire.Buffer) {
+	s.appendRange(b, s.end(), s.end())
+	b.Int(logEnded)
+}
+
+func (s *segment) appendPiece(b *wire.Buffer, now Micros, from, to uint32) {
+	if s.appendRange(b, from, to); from == to {
 		b.Int(int64(max(0, s.tail-now)))
 		return
 	}
@@ -82,13 +93,17 @@ func (t *Table) Merge(now Micros, rule, key string, patch []byte) (holes []byte,
 		}
 	}
 	if rec.more != nil || rec.only.head <= now {
-		rec.expire(now, nil)
+		rec.expire(now)
 	}
 	t.changed(rec, before)
 	return holes, r.Err()
 }
 
 func (h *history) mergePiece(now Micros, p piece, r *wire.Reader, holes *wire.Buffer) {
+	if p.count == 0 && p.left == logEnded {
+		h.endLog(now, p.log)
+		return
+	}
 	s := h.find(p.id)
 	if s == nil {
 		s = h.append(segment{log: p.log, id: p.id})
@@ -111,6 +126,16 @@ func (h *history) mergePiece(now Micros, p piece, r *wire.Reader, holes *wire.Bu
 	for i := uint32(0); i < p.count && r.Err() == nil; i++ {
 		readEntry(r, 0)
 	}
+}
+
+// endLog spares a log that calls have named since, in case the patch is an old one.
+func (h *history) endLog(now, log Micros) {
+	for i := range h.len() {
+		if s := h.at(i); s.log == log && !s.provisional() && s.tail > now+log/2 {
+			return
+		}
+	}
+	h.removeLog(log)
 }
 
 func (s *segment) mergeEntries(now Micros, p piece, r *wire.Reader) {

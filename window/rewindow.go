@@ -62,6 +62,22 @@ func (st *step) chargeUnnamed(h *history, q *Query) {
 	}
 }
 
+// dropUnnamed ends a log that calls no longer name, with the last admission that
+// did. The patch says so: a copy that kept the log would take it for complete.
+func (st *step) dropUnnamed(h *history, limits []Limit) {
+	for i := h.len() - 1; i >= 0; i = min(i, h.len()) - 1 {
+		s := h.at(i)
+		if ended := s.dead(st.now) || s.provisional() && h.established(s.log) == 0; !ended || names(limits, s.log) {
+			continue
+		}
+		// A provisional table lacks the key's history, so it cannot speak for other copies.
+		if st.patch != nil && s.log > 0 && !st.table.provisional {
+			s.appendLogEnded(st.patch)
+		}
+		h.removeLog(s.log)
+	}
+}
+
 func (h *history) crowdedBy(now Micros, limits []Limit) bool {
 	if h.len()+len(limits) <= MaxWindows {
 		return false

@@ -82,7 +82,7 @@ type Op uint8
 // The operations.
 const (
 	Take   Op = iota // charge if every limit has room
-	Peek             // answer as Take would, and change nothing
+	Peek             // answer as Take would, and charge nothing
 	Charge           // charge whether or not there is room
 	Renew            // trade the slot of a receipt for a new one
 
@@ -109,10 +109,19 @@ type Query struct {
 	Cost      int64
 	Limits    []Limit
 	// Undoable asks for a receipt of all that is charged. A slot always gets one. On a
-	// Peek it says that such a charge is to follow.
+	// Peek it says that such a charge is to follow, so new windows are started for good.
 	Undoable bool
 	Receipt  string
 }
+
+// AsPeek returns the query as a Peek that changes nothing.
+func (q *Query) AsPeek() Query {
+	peek := *q
+	peek.Op, peek.Undoable = Peek, false
+	return peek
+}
+
+func (q *Query) onlyLooks() bool { return q.Op == Peek && !q.Undoable }
 
 // A Verdict describes the tightest limit of a query, after the step.
 type Verdict struct {

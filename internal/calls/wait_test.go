@@ -95,7 +95,7 @@ func exhaust(t *testing.T, n *node.Node, req ringfence.Request) {
 // Calls come five times as fast as they could pass one by one, but under the limit.
 func TestQueueDrainsFasterThanOnePerRoundTrip(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		backend, total := &distant{node: nodetest.Start(t, node.Config{}), trip: 5 * time.Millisecond}, limited("total", "2000/s")
+		backend, total := &distant{node: nodetest.Start(t, node.Config{}), trip: 5 * time.Millisecond}, limited("total", "3000/s")
 		l := calls.New(backend, nil)
 		exhaust(t, backend.node, total)
 		var waiters sync.WaitGroup

@@ -32,6 +32,7 @@ func allowCases() []contractCase {
 		{"limit raised, then cut", limitRaisedThenCut},
 		{"window changed", windowChanged},
 		{"window changed back", windowChangedBack},
+		{"window added beside buckets", windowAddedBesideBuckets},
 		{"overrides", overrides},
 		{"limits in the request", limitsInRequest},
 		{"shadow", shadow},
@@ -194,6 +195,18 @@ func windowChangedBack(t *trial) {
 	t.at(125 * time.Minute)
 	assert.Equal(t, 6, t.passes(6, longer))
 	assert.Equal(t, 4, t.passes(9, hourly))
+}
+
+// The whole bucket counts as just admitted, but only for one of the new windows.
+func windowAddedBesideBuckets(t *trial) {
+	req, other := request(60), ringfence.Request{Key: "other", Limits: Limits("5/s")}
+	req.Limits = []ringfence.Limit{{Count: 1000, Window: 30 * day, Buckets: 30}}
+	t.at(time.Second)
+	assert.True(t, t.allow(req).Allowed)
+	req.Cost, req.Limits = 1, append(req.Limits, Limits("50/s")...)
+	assert.Equal(t, time.Second, t.all(req, other).Tightest().RetryAfter)
+	t.clock.Advance(time.Second)
+	assert.True(t, t.all(req, other).Allowed())
 }
 
 func overrides(t *trial) {

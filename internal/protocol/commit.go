@@ -80,7 +80,8 @@ func (p *partition) stillStands(c *commit, q window.Query) bool {
 	if !c.result.Allowed || c.result.Cause != Exact || q.Op != window.Take && q.Op != window.Renew {
 		return true
 	}
-	q.Op, q.Cost = window.Peek, 0
+	q = q.AsPeek()
+	q.Cost = 0
 	var res Result
 	p.decide(&res, &q, ringfence.Share, nil)
 	return res.Allowed && res.Cause == Exact
@@ -94,7 +95,8 @@ func (p *partition) mayHaveMissed(c *commit, q window.Query) bool {
 		return false
 	}
 	limits := q.Limits
-	q.Op, q.Cost = window.Peek, 0
+	q = q.AsPeek()
+	q.Cost = 0
 	for i := range limits {
 		if q.Limits = limits[i : i+1]; p.held.Apply(p.now.Windows, &q, nil).Remaining < limits[i].Count {
 			return true

@@ -24,8 +24,7 @@ func (p *partition) degrade(call *Call, cause Cause) Result {
 	}
 	known := window.Verdict{Remaining: ringfence.Unlimited}
 	if call.Policy == ringfence.Share {
-		peek := q
-		peek.Op = window.Peek
+		peek := q.AsPeek()
 		if known = p.held.Apply(p.now.Windows, &peek, nil); !known.Allowed {
 			return Result{Verdict: known, Cause: cause}
 		}
