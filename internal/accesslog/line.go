@@ -41,12 +41,27 @@ func ParseLine(line string) (client string, at time.Time, err error) {
 	if len(fields) < 3 {
 		return "", at, errShape
 	}
-	// Some logs put the virtual host before the client.
-	if len(fields) > 3 && fields[1] != "-" && !isAddress(fields[0]) {
-		fields = fields[1:]
+	for i, field := range fields[:len(fields)-2] {
+		if isClient(fields, i) {
+			client, err = normalize(field)
+			return client, at, err
+		}
 	}
-	client, err = normalize(fields[0])
-	return client, at, err
+	return "", at, errClient
+}
+
+// isClient passes over a virtual host, and over what syslog or a container runtime
+// puts before a line. Behind those any word would pass for a host name, so it takes
+// only an address.
+func isClient(fields []string, i int) bool {
+	beforeIdent := fields[i+1] == "-"
+	switch {
+	case i == 0:
+		return beforeIdent || len(fields) == 3 || isAddress(fields[0])
+	case i == 1 && (beforeIdent || len(fields) == 4):
+		return true
+	}
+	return (beforeIdent || strings.HasSuffix(fields[i], ",")) && isAddress(fields[i])
 }
 
 func address(field string) (netip.Addr, bool) {

@@ -23,3 +23,20 @@ func FuzzParseLine(f *testing.F) {
 		}
 	})
 }
+
+func TestClientIsFoundBehindWhatCollectorsAdd(t *testing.T) {
+	const rest = ` [01/Mar/2030:10:00:20 +0100] "GET / HTTP/1.1" 200 5`
+	for head, want := range map[string]string{
+		"example.com:443 host.example - -":                       "host.example",
+		"host.example - 192.0.2.9 -":                             "host.example",
+		"Mar  1 10:00:20 10.0.0.5 nginx: 192.0.2.1 - -":          "192.0.2.1",
+		"<134>1 2030-03-01T10:00:20Z web nginx - - - ::1 - ann":  "::1",
+		"2030-03-01T10:00:20.5Z stdout F 192.0.2.1 - -":          "192.0.2.1",
+		"web-1  | 192.0.2.1, 10.0.0.1 - -":                       "192.0.2.1",
+		"2030-03-01T10:00:20+01:00 web1 nginx: host.example - -": "",
+	} {
+		client, _, err := accesslog.ParseLine(head + rest)
+		require.Equal(t, want, client, head)
+		require.Equal(t, want == "", err != nil, head)
+	}
+}
