@@ -54,9 +54,9 @@ func (f *routeFields) readMatch(v yamlfile.Value) error {
 		"method": readList(&f.Methods, "method", "like POST, or a list like [GET, POST]", func(method string) (string, bool) {
 			return strings.ToUpper(method), httpguts.ValidHeaderFieldName(method) && !strings.ContainsAny(method, "*|")
 		}),
-		"path": readList(&f.Paths, "path", "like /api, which matches what is below it too, with no wildcard, escape or query", func(p string) (string, bool) {
+		"path": readList(&f.Paths, "path", "like /api, which matches what is below it too, with no wildcard, parameter, escape or query", func(p string) (string, bool) {
 			clean := path.Clean(strings.ToLower(strings.TrimSuffix(p+"/", "/*/") + "/"))
-			return clean, strings.HasPrefix(p, "/") && !strings.ContainsAny(clean, `*?#%;\{`)
+			return clean, strings.HasPrefix(p, "/") && !strings.ContainsAny(clean, `*?#%;\{`) && !strings.Contains(clean, "/:")
 		}),
 	})
 }

@@ -6,9 +6,11 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
+	"slices"
 	"strings"
 
 	"github.com/ringfence-go/ringfence"
+	"github.com/ringfence-go/ringfence/internal/clientaddr"
 	"github.com/ringfence-go/ringfence/internal/envoy"
 	"github.com/ringfence-go/ringfence/internal/yamlfile"
 	"github.com/ringfence-go/ringfence/rules"
@@ -93,6 +95,13 @@ func (c *Config) add(file string, data []byte) error {
 	return nil
 }
 
+// isNoClientKey reports an address or a range that is not spelled as a client's key is.
+func isNoClientKey(o ringfence.Override) bool {
+	address, _, _ := strings.Cut(o.Key, "/")
+	key := clientaddr.Proxies(nil).Key(address, nil)
+	return key != "" && key != o.Key
+}
+
 func (c *Config) addOurs(file string, data []byte) error {
 	parsed, routes, err := rules.ParseWithRoutes(data)
 	for _, r := range parsed {
@@ -100,6 +109,12 @@ func (c *Config) addOurs(file string, data []byte) error {
 			return fmt.Errorf("rule %q is already defined in %s", r.Name, other)
 		}
 		c.definedIn[r.Name] = file
+		if slices.ContainsFunc(r.Overrides, isNoClientKey) && slices.ContainsFunc(routes, func(route rules.Route) bool {
+			return route.Rule == r.Name && route.Header == "" && !route.Shared
+		}) {
+			c.Warnings = append(c.Warnings, fmt.Sprintf("%s: rule %q has an override that no client at a gateway can match; "+
+				"write an IPv6 client as its /64, like 2001:db8::/64, and an IPv4 range as a prefix, like 10.*", file, r.Name))
+		}
 	}
 	c.Rules, c.Routes = append(c.Rules, parsed...), append(c.Routes, routes...)
 	return err

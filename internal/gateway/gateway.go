@@ -20,7 +20,7 @@ import (
 // r describes. Without the description, every rule could be dodged.
 func Requests(routes []rules.Route, proxies clientaddr.Proxies, r *http.Request) (reqs []ringfence.Request, err error) {
 	method, host, uri := strings.ToUpper(r.Header.Get("X-Forwarded-Method")), hostOf(r.Header.Get("X-Forwarded-Host")), r.Header.Get("X-Forwarded-Uri")
-	if method == "" || uri == "" {
+	if method == "" || uri == "" || host == "" && slices.ContainsFunc(routes, func(r rules.Route) bool { return len(r.Hosts) > 0 }) {
 		return nil, errors.New("the gateway must send X-Forwarded-Method, X-Forwarded-Host and X-Forwarded-Uri")
 	}
 	paths := readings(uri)

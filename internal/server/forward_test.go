@@ -45,6 +45,7 @@ func TestForwardAuthMatching(t *testing.T) {
 		assert.Equal(t, want, rule(request), request)
 	}
 	assert.Equal(t, 400, a.send("/v1/forward-auth", "").status)
+	assert.Equal(t, 400, a.send("/v1/forward-auth", "", "X-Forwarded-Method", "POST", "X-Forwarded-Uri", "/a").status, "a rule has a host")
 }
 
 func TestForwardAuthKeys(t *testing.T) {
