@@ -53,10 +53,12 @@ func folderName(cfg Config, self protocol.Member) string {
 
 func restore(n *Node) (s *snapshots, saved protocol.Saved, err error) {
 	s = &snapshots{node: n}
-	if s.folder, err = snapshot.Open(filepath.Join(n.cfg.DataDir, folderName(n.cfg, n.self))); err != nil {
+	dir, resumed := filepath.Join(n.cfg.DataDir, folderName(n.cfg, n.self)), false
+	if s.folder, err = snapshot.Open(dir); err != nil {
 		return nil, saved, err
 	}
 	loaded, err := s.folder.Load(func(at time.Time, frame []byte) error {
+		resumed = true
 		// Downtime is the one thing that only the wall clock can tell.
 		age := min(max(0, n.clock.wall().Sub(at)), 2*ringfence.MaxWindow)
 		return n.core.Restore(n.clock.now(), window.Span(age), frame, &saved)
@@ -65,6 +67,7 @@ func restore(n *Node) (s *snapshots, saved protocol.Saved, err error) {
 		_ = s.folder.Close()
 		return nil, saved, fmt.Errorf("reading snapshots: %w", err)
 	}
+	n.cfg.Logger.Info("keeping snapshots", "folder", dir, "resumed", resumed)
 	for _, damage := range loaded.Damage {
 		n.cfg.Logger.Error("setting a damaged snapshot aside; counts that no other node has are lost", "error", damage)
 	}

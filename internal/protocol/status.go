@@ -80,8 +80,9 @@ func (c *cluster) waiting(s Status) string {
 		return "no cluster yet"
 	case c.cutOffAt != 0:
 		var names []string
+		forgotten := c.toForget()
 		for _, m := range s.Absent {
-			if !c.succeeded(c.peers[m.ID]) {
+			if !c.succeeded(c.peers[m.ID]) && !slices.Contains(forgotten, m.ID) {
 				names = append(names, m.Name)
 			}
 		}
