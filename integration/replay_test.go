@@ -115,7 +115,7 @@ func TestServeOnRedisKeepsThePasswordToItself(t *testing.T) {
 	require.NoError(t, err)
 	assert.True(t, a.Degraded)
 	_, status := run(t, "status", "--http", f.Running()[0].HTTP, "--token-file", filepath.Join(f.Dir, "token"))
-	assert.Contains(t, status, "no answer from Redis")
+	assert.Contains(t, status, "Redis fails: ")
 	assert.NotContains(t, f.Logs(), password)
 
 	for _, url := range []string{"redis://:%s/x@127.0.0.1:1", "redis://:1#%s@127.0.0.1:1", "redis://:%s@127.0.0.1:1/db", "http://:%s@127.0.0.1:1"} {

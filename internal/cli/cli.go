@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"regexp"
 	"runtime/debug"
 
 	"github.com/alecthomas/kong"
@@ -38,7 +39,7 @@ type commands struct {
 const description = `Ringfence is an exact, distributed rate limiter that needs no Redis.
 Counts survive deploys and the crash of a node.
 
-Every flag is also an environment variable: --secret-file is LIMITERD_SECRET_FILE.`
+Settings are also environment variables: --secret-file is LIMITERD_SECRET_FILE.`
 
 // exit is how kong's wish to end the process gets back to Run.
 type exit int
@@ -68,7 +69,9 @@ func Run(ctx context.Context, args []string, streams Streams) (code int) {
 	}
 	command, err := parser.Parse(args)
 	if err != nil {
-		fmt.Fprintf(streams.Err, "limiterd: %v\nSee limiterd --help.\n", err)
+		// The message may quote a Redis URL that lacks its flag.
+		message := regexp.MustCompile(`://.*@`).ReplaceAllString(err.Error(), "://…@")
+		fmt.Fprintf(streams.Err, "limiterd: %s\nSee limiterd --help.\n", message)
 		return 2
 	}
 	if err := command.Run(); errors.Is(err, errDenied) {

@@ -5,7 +5,9 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
+	"strings"
 	"time"
+	"unicode/utf8"
 
 	"github.com/ringfence-go/ringfence"
 )
@@ -64,6 +66,9 @@ func (d decisionBody) String() string {
 
 // ask prints the answer, after the word for how it went.
 func (f keyFlags) ask(ctx context.Context, streams Streams, path string, body callBody, passed, failed string) (allowed bool, err error) {
+	if strings.ContainsRune(f.Key, utf8.RuneError) { // the flag parser has made all bad bytes the same
+		return false, errors.New("the key is not UTF-8")
+	}
 	body.Rule, body.Key, body.Limits = f.Rule, f.Key, f.Limit
 	request, err := json.Marshal(body)
 	if err != nil {

@@ -34,8 +34,11 @@ func readSecrets(flag, path string) (secrets []string, err error) {
 	}
 	for i, line := range strings.Split(string(data), "\n") {
 		// A comment must never pass for a secret that anyone could guess.
-		if line = strings.TrimSpace(line); line == "" || strings.HasPrefix(line, "# ") {
+		if line = strings.TrimSpace(line); line == "" || line[0] == '#' {
 			continue
+		}
+		if strings.Contains(line, " #") || strings.Contains(line, "\t#") {
+			return nil, fmt.Errorf("%s: line %d of %s seems to end in a comment; give that a line of its own", flag, i+1, path)
 		}
 		if len(line) < node.MinSecretBytes {
 			return nil, fmt.Errorf("%s: line %d of %s has %d bytes, and needs %d or more; try: openssl rand -hex 32",
@@ -44,7 +47,7 @@ func readSecrets(flag, path string) (secrets []string, err error) {
 		secrets = append(secrets, line)
 	}
 	if len(secrets) == 0 {
-		return nil, fmt.Errorf("%s: %s is empty; try: openssl rand -hex 32", flag, path)
+		return nil, fmt.Errorf("%s: %s is empty but for lines that start with #; try: openssl rand -hex 32", flag, path)
 	}
 	return secrets, nil
 }
