@@ -123,7 +123,7 @@ func (st *step) chargeAll(h *history, q *Query) {
 			st.used[i] += st.charge(h, q, l, st.used[i], st.table.provisional)
 		}
 	}
-	if h.len() > len(q.Limits) {
+	if h.len() > len(q.Limits) || q.Op == Record { // which names slots without having a log of them
 		st.chargeUnnamed(h, q)
 	}
 }

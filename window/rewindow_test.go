@@ -57,3 +57,12 @@ func TestBackupForgetsPeriodsThatHaveEnded(t *testing.T) {
 	}
 	assert.Less(t, backup.Bytes(), owner.Bytes()+300)
 }
+
+func TestRecordBesideSlotsChargesTheOldWindow(t *testing.T) {
+	table, old, recorded := window.NewTable(0), take("k", 10, 60*window.Second), take("k", 10, 30*window.Second)
+	table.Apply(start, old, nil)
+	recorded.Op, recorded.Cost = window.Record, 9
+	recorded.Limits = append(recorded.Limits, window.Limit{Count: 4, Window: window.Second, Special: window.InFlight})
+	table.Apply(start, recorded, nil)
+	assert.Zero(t, left(table, start, old))
+}
