@@ -75,10 +75,6 @@ type Config struct {
 	Logger *slog.Logger
 }
 
-// A deadline that is nearer than this gets an exact answer or none. A degraded one
-// would let clients choose to be admitted over the limit.
-const leastPatience = 100 * time.Millisecond
-
 type guard struct {
 	Config
 	limiter    ringfence.Limiter
@@ -153,9 +149,11 @@ func (g *guard) requests(ctx context.Context, method string) []ringfence.Request
 	return calls.Distinct(reqs)
 }
 
+// ask gives a near deadline an exact answer or none. A degraded one would let clients
+// choose to be admitted over the limit.
 func (g *guard) ask(ctx context.Context, reqs []ringfence.Request) (ringfence.Decisions, error) {
 	deadline, limited := ctx.Deadline()
-	if !limited || time.Until(deadline) >= leastPatience {
+	if !limited || time.Until(deadline) >= calls.LeastPatience {
 		return calls.AllowWithin(ctx, g.limiter, g.MaxWait, reqs...)
 	}
 	unhurried, cancel := context.WithCancel(context.WithoutCancel(ctx))

@@ -22,6 +22,8 @@ const (
 
 type name struct{ rule, key string }
 
+func nameOf(req *ringfence.Request) name { return name{req.Rule, req.Key} }
+
 // A room holds a queue for each key that has waiters.
 type room struct {
 	closed   <-chan struct{}
@@ -35,6 +37,7 @@ type queue struct {
 	name     name
 	waiters  list.List
 	cost     uint64 // of them all
+	called   int    // how many of them ask together
 	denial   ringfence.Decision
 	deniedAt time.Time
 	passing  time.Time // since when waiters have been admitted, if the last was
@@ -44,6 +47,7 @@ type queue struct {
 }
 
 type waiter struct {
+	reqs    []ringfence.Request
 	arrival uint64
 	turn    chan struct{} // has a value when the waiter should ask
 	called  bool          // to ask together with others
@@ -60,66 +64,69 @@ type place struct {
 	costAhead int64 // or less
 }
 
-// arrive numbers a waiter, and returns the first request for whose key others wait, or -1.
-func (r *room) arrive(w *waiter, reqs []ringfence.Request) int {
+// arrive numbers a waiter, and returns what ahead does.
+func (r *room) arrive(w *waiter) int {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	r.arrivals++
 	w.arrival = r.arrivals
-	return slices.IndexFunc(reqs, func(req ringfence.Request) bool {
-		q := r.waitingOn(&req)
-		return q != nil && q.holdsBack(&req)
+	return r.ahead(w)
+}
+
+// ahead returns the first of a waiter's requests for whose key an earlier arrival waits
+// in another queue than its own, or -1.
+func (r *room) ahead(w *waiter) int {
+	return slices.IndexFunc(w.reqs, func(req ringfence.Request) bool {
+		q := r.queues[nameOf(&req)]
+		return q != nil && q != w.queue && q.first().arrival < w.arrival && q.holdsBack(&req)
 	})
 }
 
-// waitingOn is nil also for a queue that is asking to the last: it has drained.
-func (r *room) waitingOn(req *ringfence.Request) *queue {
-	if q := r.queues[name{req.Rule, req.Key}]; q != nil && !q.waiters.Back().Value.(*waiter).called {
-		return q
-	}
-	return nil
-}
-
-// holdsBack leaves out a request that is not under the limit which the queue waits
-// for, and one whose cost is wrong: that should fail now, not at the head.
+// holdsBack is false for a queue that is asking to the last. It leaves out a request
+// that is not under the limit which the queue waits for, and one whose cost is wrong:
+// that should fail now, not at the head.
 func (q *queue) holdsBack(req *ringfence.Request) bool {
 	sameLimit := func(l ringfence.Limit) bool { return l.Count == q.denial.Limit }
-	return !req.Shadow && req.Cost >= 0 && req.Cost <= q.denial.Limit && (len(req.Limits) == 0 || slices.ContainsFunc(req.Limits, sameLimit))
+	return q.called < q.waiters.Len() && !req.Shadow && req.Cost >= 0 && req.Cost <= q.denial.Limit &&
+		(len(req.Limits) == 0 || slices.ContainsFunc(req.Limits, sameLimit))
 }
 
-// join puts a waiter behind those who wait for a request's key, if any still do.
-func (r *room) join(w *waiter, reqs []ringfence.Request, blocker int) (*place, error) {
+// giveWay moves a waiter behind those who are ahead of it, if any are.
+func (r *room) giveWay(w *waiter) (*place, error) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	q := r.waitingOn(&reqs[blocker])
-	if q == nil {
+	blocker := r.ahead(w)
+	if blocker < 0 {
 		return nil, nil
 	}
-	if time.Since(q.deniedAt) > trustDenialFor {
-		q.wakeFirst()
+	q := r.queues[nameOf(&w.reqs[blocker])]
+	if w.queue == nil && time.Since(q.deniedAt) > trustDenialFor {
+		q.first().wake()
 	}
-	return r.enter(w, q, blocker, reqs[blocker].Cost)
+	r.remove(w)
+	return r.enter(w, q, blocker)
 }
 
 // denied moves a waiter to the queue of the key that denied it, so that it never
 // holds up those who wait for another.
-func (r *room) denied(w *waiter, reqs []ringfence.Request, blocker int, denial ringfence.Decision) (*place, error) {
+func (r *room) denied(w *waiter, ds ringfence.Decisions) (*place, error) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	key := name{reqs[blocker].Rule, reqs[blocker].Key}
-	q := r.queues[key]
+	blocker := slices.Index(ds, ds.Tightest())
+	q := r.queues[nameOf(&w.reqs[blocker])]
 	if q == nil {
-		q = &queue{name: key}
+		q = &queue{name: nameOf(&w.reqs[blocker])}
 	}
-	q.denial, q.deniedAt, q.passing, w.called = denial, time.Now(), time.Time{}, false
+	q.denial, q.deniedAt, q.passing = ds[blocker], time.Now(), time.Time{}
 	if w.queue == q {
-		return &place{blocker: blocker, denial: denial, first: q.waiters.Front() == w.element}, nil
+		w.uncall()
+		return &place{blocker: blocker, denial: q.denial, first: q.first() == w}, nil
 	}
 	r.remove(w)
-	return r.enter(w, q, blocker, reqs[blocker].Cost)
+	return r.enter(w, q, blocker)
 }
 
-func (r *room) enter(w *waiter, q *queue, blocker int, cost int64) (*place, error) {
+func (r *room) enter(w *waiter, q *queue, blocker int) (*place, error) {
 	at := &place{blocker: blocker, denial: q.denial}
 	at.denial.RetryAfter = max(time.Microsecond, q.denial.RetryAfter-time.Since(q.deniedAt).Truncate(time.Millisecond))
 	if q.waiters.Len() >= ringfence.MaxWaiters || r.waiting >= maxWaitersInAll {
@@ -130,6 +137,9 @@ func (r *room) enter(w *waiter, q *queue, blocker int, cost int64) (*place, erro
 	for ; behind != q.waiters.Front() && behind.Value.(*waiter).arrival > w.arrival; behind = behind.Prev() {
 		ahead -= behind.Value.(*waiter).cost
 	}
+	if !q.passing.IsZero() {
+		ahead = 0 // they are being charged just now, and would be counted twice
+	}
 	if behind == nil {
 		w.element = q.waiters.PushBack(w)
 	} else {
@@ -139,15 +149,15 @@ func (r *room) enter(w *waiter, q *queue, blocker int, cost int64) (*place, erro
 	case <-w.turn: // from the queue that it has left
 	default:
 	}
-	w.queue, w.cost, at.first, at.costAhead = q, uint64(max(cost, 1)), behind == nil, int64(min(ahead, 1<<62))
+	w.queue, w.cost, at.first, at.costAhead = q, uint64(max(w.reqs[blocker].Cost, 1)), behind == nil, int64(min(ahead, 1<<62))
 	q.cost += w.cost
 	r.waiting++
 	r.queues[q.name] = q
 	return at, nil
 }
 
-// admitted notes that a waiter in a queue has passed, and what it left on that key.
-func (r *room) admitted(w *waiter, d ringfence.Decision) {
+// admitted notes that a waiter in a queue has passed, and what it left.
+func (r *room) admitted(w *waiter, ds ringfence.Decisions) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	q := w.queue
@@ -158,15 +168,31 @@ func (r *room) admitted(w *waiter, d ringfence.Decision) {
 	if time.Since(q.passing) < singleFileFor {
 		return
 	}
-	for i, e, left := 0, q.waiters.Front(), d.Remaining; i < maxTogether && e != nil; i, e = i+1, e.Next() {
-		next := e.Value.(*waiter)
-		if left -= int64(next.cost); left < 0 && !d.Shadow {
-			return
-		} else if !next.called {
+	left := map[name]int64{}
+	for i, d := range ds {
+		if left[nameOf(&w.reqs[i])] = d.Remaining; d.Shadow {
+			left[nameOf(&w.reqs[i])] = ringfence.Unlimited
+		}
+	}
+	for i, e := 0, q.waiters.Front(); i < maxTogether && e != nil && left[q.name] > 0; i, e = i+1, e.Next() {
+		if next := e.Value.(*waiter); next.claim(left) && !next.called {
 			next.called = true
+			q.called++
 			next.wake()
 		}
 	}
+}
+
+// claim takes a waiter's costs off what is left, and reports whether all fit. A key
+// of which nothing is known has room for one waiter.
+func (w *waiter) claim(left map[name]int64) (fits bool) {
+	fits = true
+	for i := range w.reqs {
+		key, cost := nameOf(&w.reqs[i]), max(w.reqs[i].Cost, 1)
+		room, known := left[key]
+		left[key], fits = max(0, room-cost), fits && (!known || cost <= room)
+	}
+	return fits
 }
 
 // fail ends every wait in a waiter's queue, or each would wait out a timeout of its own.
@@ -196,14 +222,15 @@ func (r *room) remove(w *waiter) {
 	if q == nil {
 		return
 	}
-	first := q.waiters.Front() == w.element
+	first := q.first() == w
+	w.uncall()
 	q.waiters.Remove(w.element)
 	q.cost -= w.cost
 	r.waiting--
 	if w.queue = nil; q.waiters.Len() == 0 {
 		delete(r.queues, q.name)
 	} else if first {
-		q.wakeFirst()
+		q.first().wake()
 	}
 }
 
@@ -212,11 +239,18 @@ func (r *room) nudge(key name) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	if q := r.queues[key]; q != nil {
-		q.wakeFirst()
+		q.first().wake()
 	}
 }
 
-func (q *queue) wakeFirst() { q.waiters.Front().Value.(*waiter).wake() }
+func (q *queue) first() *waiter { return q.waiters.Front().Value.(*waiter) }
+
+func (w *waiter) uncall() {
+	if w.called {
+		w.called = false
+		w.queue.called--
+	}
+}
 
 func (w *waiter) wake() {
 	select {

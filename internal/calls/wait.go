@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"context"
 	"errors"
-	"slices"
 	"time"
 
 	"github.com/ringfence-go/ringfence"
@@ -60,34 +59,50 @@ func (l *limiter) WaitAll(ctx context.Context, reqs ...ringfence.Request) (ringf
 	return l.wait(ctx, reqs, func(ctx context.Context) (ringfence.Decisions, error) { return l.backend.All(ctx, reqs) })
 }
 
+// tries makes the contexts on which a waiter asks. They outlast its own by a grace.
+type tries struct{ hurried, unhurried context.Context }
+
+func newTries(ctx context.Context) (t tries, end func()) {
+	unhurried, breakOff := context.WithCancel(context.WithoutCancel(ctx))
+	stop := context.AfterFunc(ctx, func() { time.AfterFunc(cancelledTryGrace, breakOff) })
+	hurried, cancel := unhurried, breakOff
+	if deadline, ok := ctx.Deadline(); ok {
+		hurried, cancel = context.WithDeadline(unhurried, deadline)
+	}
+	return tries{hurried, unhurried}, func() { stop(); cancel(); breakOff() }
+}
+
+// next does not let mere haste admit, degraded, a waiter that has been denied.
+func (t tries) next(queued bool) context.Context {
+	if deadline, ok := t.hurried.Deadline(); queued && ok && time.Until(deadline) < LeastPatience {
+		return t.unhurried
+	}
+	return t.hurried
+}
+
 // wait queues on the key that holds the requests back. Only the first waiter of a
 // queue asks, and only when its denial has run out.
 func (l *limiter) wait(ctx context.Context, reqs []ringfence.Request, ask func(context.Context) (ringfence.Decisions, error)) (ringfence.Decisions, error) {
 	if err := ctx.Err(); err != nil {
 		return nil, err
 	}
-	asking, breakOff := context.WithCancel(context.WithoutCancel(ctx))
-	defer breakOff()
-	defer context.AfterFunc(ctx, func() { time.AfterFunc(cancelledTryGrace, breakOff) })()
-	if deadline, ok := ctx.Deadline(); ok {
-		var cancel context.CancelFunc
-		asking, cancel = context.WithDeadline(asking, deadline)
-		defer cancel()
-	}
+	tries, end := newTries(ctx)
+	defer end()
 	if most, ok := ctx.Value(maxWaitKey{}).(time.Duration); ok {
 		var cancel context.CancelFunc
 		ctx, cancel = context.WithTimeout(ctx, most)
 		defer cancel()
 	}
-	w := &waiter{turn: make(chan struct{}, 1)}
+	w := &waiter{reqs: reqs, turn: make(chan struct{}, 1)}
 	defer l.room.leave(w)
 	ds := make(ringfence.Decisions, len(reqs))
-	at, err := l.arrive(asking, w, reqs, ds)
+	at, err := l.arrive(tries.hurried, w, ds)
 	if at == nil && err != nil {
 		return nil, err
 	}
 	for {
-		if at != nil {
+		queued := at != nil
+		for ; at != nil; at, err = l.room.giveWay(w) {
 			if ds[at.blocker] = at.denial; err == nil {
 				err = l.awaitTurn(ctx, w, at, reqs[at.blocker], &ds[at.blocker])
 			}
@@ -95,51 +110,46 @@ func (l *limiter) wait(ctx context.Context, reqs []ringfence.Request, ask func(c
 				return ds, err
 			}
 		}
-		next, failure := ask(asking)
+		next, failure := ask(tries.next(queued))
 		switch {
-		case at == nil:
-		case errors.Is(failure, context.DeadlineExceeded):
-			return ds, ringfence.ErrWaitTooLong
+		case !queued:
+		case failure == nil && next.Allowed():
+			l.room.admitted(w, next)
 		case errors.Is(failure, ringfence.ErrUnavailable):
 			l.room.fail(w, failure)
-		case failure == nil && next.Allowed():
-			l.room.admitted(w, next[at.blocker])
+		case errors.Is(failure, context.DeadlineExceeded), errors.Is(failure, context.Canceled) && errors.Is(ctx.Err(), context.DeadlineExceeded):
+			return ds, ringfence.ErrWaitTooLong
 		}
 		if failure != nil {
 			return nil, failure
 		} else if ds = next; ds.Allowed() {
 			return ds, nil
 		}
-		at, err = l.queueOnDenial(w, reqs, ds)
+		at, err = l.room.denied(w, ds)
 	}
 }
 
 // arrive gives no place if nobody waits for any of the keys. A waiter that one of its
 // other keys would deny waits there instead, and is not in the way of those who can pass.
-func (l *limiter) arrive(ctx context.Context, w *waiter, reqs []ringfence.Request, ds ringfence.Decisions) (*place, error) {
-	queued := l.room.arrive(w, reqs)
+func (l *limiter) arrive(ctx context.Context, w *waiter, ds ringfence.Decisions) (*place, error) {
+	queued := l.room.arrive(w)
 	if queued < 0 {
 		return nil, nil
 	}
-	errs := make([]error, len(reqs))
-	Together(len(reqs), func(i int) {
+	errs := make([]error, len(ds))
+	Together(len(ds), func(i int) {
 		if i == queued {
 			ds[i].Allowed = true
 		} else {
-			ds[i], errs[i] = l.backend.Do(ctx, window.Peek, reqs[i])
+			ds[i], errs[i] = l.backend.Do(ctx, window.Peek, w.reqs[i])
 		}
 	})
 	if err := cmp.Or(errs...); err != nil {
 		return nil, err
 	} else if !ds.Allowed() {
-		return l.queueOnDenial(w, reqs, ds)
+		return l.room.denied(w, ds)
 	}
-	return l.room.join(w, reqs, queued)
-}
-
-func (l *limiter) queueOnDenial(w *waiter, reqs []ringfence.Request, ds ringfence.Decisions) (*place, error) {
-	blocker := slices.Index(ds, ds.Tightest())
-	return l.room.denied(w, reqs, blocker, ds[blocker])
+	return l.room.giveWay(w)
 }
 
 func (l *limiter) awaitTurn(ctx context.Context, w *waiter, at *place, req ringfence.Request, denial *ringfence.Decision) error {

@@ -166,3 +166,87 @@ func TestWaitersNoticeAResetMadeElsewhere(t *testing.T) {
 		})
 	}
 }
+
+func TestDearWaiterIsNotStarvedFromAnotherQueue(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		n, total, began := nodetest.Start(t, node.Config{}), limited("total", "10/s"), time.Now()
+		l, dear, vendor := calls.New(&distant{node: n}, nil), total, limited("vendor", "1/500ms")
+		_, err := l.AllowAll(t.Context(), total, vendor)
+		require.NoError(t, err)
+		var waiters sync.WaitGroup
+		waiters.Go(func() {
+			dear.Cost = 10
+			_, err := l.Wait(t.Context(), dear)
+			assert.NoError(t, err)
+			assert.Equal(t, time.Second, time.Since(began))
+		})
+		for range 20 {
+			time.Sleep(300 * time.Millisecond)
+			waiters.Go(func() {
+				_, err := l.WaitAll(t.Context(), total, vendor)
+				assert.NoError(t, err)
+			})
+		}
+		waiters.Wait()
+	})
+}
+
+// queueUp starts waiters a millisecond apart. The function that it returns says when each passed.
+func queueUp(t *testing.T, l ringfence.Limiter, count int, reqs ...ringfence.Request) (passed func() []time.Duration) {
+	var waiters sync.WaitGroup
+	began, after := time.Now(), make([]time.Duration, count)
+	for i := range count {
+		waiters.Go(func() {
+			_, err := l.WaitAll(t.Context(), reqs...)
+			assert.NoError(t, err)
+			after[i] = time.Since(began)
+		})
+		time.Sleep(time.Millisecond)
+	}
+	return func() []time.Duration { waiters.Wait(); return after }
+}
+
+func TestThoseWhoAskTogetherKeepTheirOrderOnOtherKeys(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		backend, total := &distant{node: nodetest.Start(t, node.Config{}), trip: 5 * time.Millisecond}, limited("total", "1000/s")
+		exhaust(t, backend.node, total)
+		for i, after := range queueUp(t, calls.New(backend, nil), 100, total, limited("vendor", "20/s"))() {
+			assert.EqualValues(t, 1+i/20, after/time.Second, i)
+		}
+	})
+}
+
+func TestArrivalAtADrainingQueueIsNotTurnedAway(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		backend, total := &distant{node: nodetest.Start(t, node.Config{}), trip: 5 * time.Millisecond}, limited("total", "1000/s")
+		l := calls.New(backend, nil)
+		exhaust(t, backend.node, total)
+		defer queueUp(t, l, 800, total)()
+		time.Sleep(262 * time.Millisecond)
+		ctx, cancel := context.WithTimeout(t.Context(), 500*time.Millisecond)
+		defer cancel()
+		_, err := l.Wait(ctx, total)
+		assert.NoError(t, err)
+	})
+}
+
+// hasty admits, degraded, whatever it has no time to ask about.
+type hasty struct{ distant }
+
+func (h *hasty) Do(ctx context.Context, op window.Op, req ringfence.Request) (ringfence.Decision, error) {
+	if deadline, ok := ctx.Deadline(); ok && time.Until(deadline) < h.trip {
+		return ringfence.Decision{Allowed: true, Degraded: true}, nil
+	}
+	return h.distant.Do(ctx, op, req)
+}
+
+func TestTryJustBeforeTheDeadlineIsExact(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		backend, slot := &hasty{distant{node: nodetest.Start(t, node.Config{}), trip: 5 * time.Millisecond}}, limited("k", "1 in flight")
+		exhaust(t, backend.node, slot)
+		ctx, cancel := context.WithTimeout(t.Context(), 107*time.Millisecond)
+		defer cancel()
+		_, err := calls.New(backend, nil).Wait(ctx, slot)
+		assert.ErrorIs(t, err, ringfence.ErrWaitTooLong)
+	})
+}
