@@ -47,7 +47,8 @@ type Config struct {
 	OtherSecrets []string
 
 	// DataDir keeps snapshots, in a folder per node, so that counts outlast a
-	// restart of the whole cluster. They hold keys. Empty means none.
+	// restart of the whole cluster. They hold keys. Empty means none, and so does
+	// a port of 0 without a Name.
 	DataDir string
 
 	// Timeout is how long a call waits for an exact answer before its rule's

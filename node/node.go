@@ -8,6 +8,7 @@ import (
 	"errors"
 	"fmt"
 	"math/rand/v2"
+	"strings"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -77,7 +78,9 @@ func Start(ctx context.Context, cfg Config) (*Node, error) {
 		ClusterID: uint64(time.Now().UnixMicro()), Seed: rand.Uint64(),
 	}, outbox)
 	var saved protocol.Saved
-	if cfg.DataDir != "" {
+	if cfg.DataDir != "" && cfg.Name == "" && strings.HasSuffix(cfg.Bind, ":0") {
+		n.cfg.Logger.Warn("keeping no snapshots: without a name or a fixed port, the next start could not find them")
+	} else if cfg.DataDir != "" {
 		if n.snapshots, saved, err = restore(n); err != nil {
 			n.network.close()
 			return nil, err

@@ -33,10 +33,7 @@ type snapshots struct {
 // folderName stays the same when a node on all addresses comes back at a new one.
 // Escaping keeps any name one plain folder, and two names apart, on every system.
 func folderName(cfg Config, self protocol.Member) string {
-	name := cmp.Or(cfg.Name, cfg.Bind)
-	if name == "" || cfg.Name == "" && strings.HasSuffix(cfg.Bind, ":0") {
-		name = self.Name
-	}
+	name := cmp.Or(cfg.Name, cfg.Bind, self.Name)
 	var b strings.Builder
 	for i, c := range []byte(name) {
 		switch {

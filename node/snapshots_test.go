@@ -168,3 +168,11 @@ func TestVersionOneSnapshot(t *testing.T) {
 		}
 	}
 }
+
+func TestNodeThatCouldNotFindItsSnapshotsSaysSoAndLeavesNone(t *testing.T) {
+	var log logBuffer
+	cfg := node.Config{Bind: "127.0.0.1:0", DataDir: t.TempDir(), Logger: log.logger()}
+	require.NoError(t, nodetest.Start(t, cfg).Close())
+	assert.Contains(t, log.String(), "keeping no snapshots")
+	assert.Empty(t, files(t, cfg.DataDir, "*"))
+}
