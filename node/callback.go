@@ -24,7 +24,7 @@ func (n *Node) AllowFunc(req ringfence.Request, deadline time.Time, done func(ri
 	c.req, c.done = req, done
 	var err error
 	c.rule, err = n.engine.Resolve(&c.req, &c.Query)
-	patience, hurried := n.patience(deadline)
+	patience, hurried := n.patience(context.Background(), deadline)
 	if err = cmp.Or(err, (*store)(n).Usable()); err == nil && hurried && patience <= 0 {
 		err = context.DeadlineExceeded
 	}

@@ -125,11 +125,11 @@ func newWaiter() *waiter {
 
 // patience is how long a call may wait for an exact answer. The protocol ends a call
 // by the timeout, so only one whose deadline comes sooner must be hurried.
-func (n *Node) patience(deadline time.Time) (patience time.Duration, hurried bool) {
+func (n *Node) patience(ctx context.Context, deadline time.Time) (patience time.Duration, hurried bool) {
 	if deadline.IsZero() {
 		return 0, false
 	}
-	patience = calls.Patience(time.Until(deadline))
+	patience = calls.PatienceOf(ctx, deadline)
 	return patience, patience < n.cfg.Timeout+2*protocol.TickEvery.Duration()
 }
 
@@ -141,7 +141,7 @@ func (n *Node) await(ctx context.Context, w *waiter) {
 	}
 	var hurry <-chan time.Time
 	deadline, _ := ctx.Deadline()
-	if patience, hurried := n.patience(deadline); hurried {
+	if patience, hurried := n.patience(ctx, deadline); hurried {
 		w.timer.Reset(patience)
 		defer w.timer.Stop()
 		hurry = w.timer.C

@@ -112,7 +112,7 @@ func (s *store) ask(ctx context.Context, q *window.Query) (v window.Verdict, err
 	}
 	patience := s.cfg.Timeout
 	if deadline, ok := ctx.Deadline(); ok {
-		patience = min(patience, calls.Patience(time.Until(deadline)))
+		patience = min(patience, calls.PatienceOf(ctx, deadline))
 	}
 	ctx, cancel := context.WithTimeout(ctx, patience)
 	defer cancel()

@@ -41,6 +41,9 @@ func setDuration(field **durationpb.Duration, d time.Duration) {
 // Request converts a request from the wire.
 func Request(in *limiterv1.Request) (ringfence.Request, error) {
 	req := ringfence.Request{Rule: in.GetRule(), Key: in.GetKey() + string(in.GetRawKey()), Cost: in.GetCost(), Lease: in.GetLease(), Shadow: in.GetShadow()}
+	if in.GetKey() != "" && len(in.GetRawKey()) > 0 {
+		return req, calls.Invalid("a request has a key or a raw_key, not both")
+	}
 	if len(in.GetLimits()) > ringfence.MaxLimits {
 		return req, calls.Invalid(fmt.Sprintf("%d limits on one key; the most is %d", len(in.GetLimits()), ringfence.MaxLimits))
 	}

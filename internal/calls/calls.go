@@ -142,14 +142,6 @@ func Together(n int, job func(i int)) {
 	others.Wait()
 }
 
-// Patience is how much of the time left before a caller's deadline may go on
-// waiting for an exact answer, so that the policy's still arrives in time.
-func Patience(left time.Duration) time.Duration { return left - min(left/4, 50*time.Millisecond) }
-
-// LeastPatience is the time in which a healthy store surely answers. Where a caller
-// could gain by a degraded answer, a nearer deadline does not hurry the decision.
-const LeastPatience = 100 * time.Millisecond
-
 // KeepSlots is ringfence.KeepSlot for each request of an all-or-none check.
 func KeepSlots(ctx context.Context, l ringfence.Limiter, reqs []ringfence.Request, ds ringfence.Decisions) (release func()) {
 	var releases []func()

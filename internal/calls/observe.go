@@ -17,7 +17,8 @@ type Observation struct {
 	Took     time.Duration
 	// Decision is the tightest, if there are several.
 	Decision ringfence.Decision
-	Err      error
+	// Err is nil for a wait that ended in a denial.
+	Err error
 }
 
 // An Observer sees each call start and end.
@@ -58,7 +59,7 @@ type single = func(context.Context, ringfence.Request) (ringfence.Decision, erro
 func (o observed) one(ctx context.Context, name string, call single, req ringfence.Request) (ringfence.Decision, error) {
 	ctx, began := o.observer.Start(ctx, name), time.Now()
 	d, err := call(ctx, req)
-	o.observer.End(ctx, Observation{Call: name, Rule: req.Rule, Took: time.Since(began), Decision: d, Err: err})
+	o.observer.End(ctx, Observation{Call: name, Rule: req.Rule, Took: time.Since(began), Decision: d, Err: failureOf(err)})
 	return d, err
 }
 
@@ -67,7 +68,7 @@ type joint = func(context.Context, ...ringfence.Request) (ringfence.Decisions, e
 func (o observed) all(ctx context.Context, name string, call joint, reqs []ringfence.Request) (ringfence.Decisions, error) {
 	ctx, began := o.observer.Start(ctx, name), time.Now()
 	ds, err := call(ctx, reqs...)
-	o.observer.End(ctx, Observation{Call: name, Requests: reqs, Took: time.Since(began), Decision: ds.Tightest(), Err: err})
+	o.observer.End(ctx, Observation{Call: name, Requests: reqs, Took: time.Since(began), Decision: ds.Tightest(), Err: failureOf(err)})
 	return ds, err
 }
 

@@ -38,10 +38,15 @@ func AllowWithin(ctx context.Context, l ringfence.Limiter, most time.Duration, r
 	default:
 		ds, err = l.WaitAll(waiting, reqs...)
 	}
+	return ds, failureOf(err)
+}
+
+// failureOf is nil for the errors that come with a denial.
+func failureOf(err error) error {
 	if errors.Is(err, ringfence.ErrWaitTooLong) || errors.Is(err, ringfence.ErrQueueFull) {
-		return ds, nil
+		return nil
 	}
-	return ds, err
+	return err
 }
 
 func (l *limiter) Wait(ctx context.Context, req ringfence.Request) (ringfence.Decision, error) {

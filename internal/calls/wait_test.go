@@ -250,3 +250,18 @@ func TestTryJustBeforeTheDeadlineIsExact(t *testing.T) {
 		assert.ErrorIs(t, err, ringfence.ErrWaitTooLong)
 	})
 }
+
+type recorder struct{ last calls.Observation }
+
+func (*recorder) Start(ctx context.Context, _ string) context.Context { return ctx }
+func (r *recorder) End(_ context.Context, o calls.Observation)        { r.last = o }
+
+func TestWaitThatEndsInADenialIsNoErrorToAnObserver(t *testing.T) {
+	n, req, seen := nodetest.Start(t, node.Config{}), limited("k", "1/h"), &recorder{}
+	exhaust(t, n, req)
+	ds, err := calls.AllowWithin(t.Context(), calls.Observe(n, seen), time.Minute, req)
+	require.NoError(t, err)
+	require.NoError(t, seen.last.Err)
+	assert.False(t, ds.Allowed())
+	assert.Equal(t, ds[0], seen.last.Decision)
+}

@@ -68,6 +68,7 @@ func (o Options) Decide(ctx context.Context, l ringfence.Limiter, c *Config, req
 	if err != nil {
 		return nil, err
 	}
+	ctx = calls.InSteps(ctx)
 	var alone, joint []*check
 	for _, c := range checks {
 		switch {
@@ -114,13 +115,20 @@ func (o Options) matchAll(domain *node, req *ratelimitv3.RateLimitRequest) ([]*c
 		if slices.Contains(replaced, c.name) {
 			checks[i] = nil
 		} else if j := slices.IndexFunc(checks[:i], func(e *check) bool { return e != nil && e.key == c.key && e.mode == c.mode }); j >= 0 {
-			if checks[j].hits = min(checks[j].hits+c.hits, ringfence.MaxCount); c.count < checks[j].count {
+			if checks[j].hits = min(checks[j].hits+c.hits, ringfence.MaxCount); c.stricterThan(checks[j].limit) {
 				checks[j].limit = c.limit
 			}
 			checks[i] = checks[j]
 		}
 	}
 	return checks, nil
+}
+
+func (l *limit) stricterThan(other *limit) bool {
+	if l.shadow != other.shadow {
+		return other.shadow
+	}
+	return l.count < other.count
 }
 
 func (c *check) setHits(d *commonv3.RateLimitDescriptor, requestHits uint32, allQuota bool) {
@@ -206,11 +214,11 @@ func runJointly(ctx context.Context, l ringfence.Limiter, checks []*check) error
 func (o Options) denies(checks []*check) bool {
 	var quotas, quotasOver int
 	for _, c := range checks {
-		if c != nil && c.unlimited {
+		if c == nil || c.unlimited {
 			continue
 		}
-		over := c != nil && c.over && !c.shadow
-		if !o.Quota && (c == nil || !c.quota) {
+		over := c.over && !c.shadow
+		if !o.Quota && !c.quota {
 			if over {
 				return true
 			}

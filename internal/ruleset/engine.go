@@ -105,7 +105,7 @@ func (e *Engine) All(ctx context.Context, reqs []ringfence.Request) (ringfence.D
 	if err = cmp.Or(err, e.store.Usable(), ctx.Err()); err != nil {
 		return nil, err
 	}
-	ds, err := e.chargeAll(ctx, parts)
+	ds, err := e.chargeAll(calls.InSteps(ctx), parts)
 	for i, allowed := 0, ds.Allowed(); i < len(ds); i++ {
 		if ds[i].Allowed == allowed {
 			e.Count(parts[i].rule, &reqs[i], &ds[i])

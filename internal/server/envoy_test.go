@@ -145,6 +145,19 @@ func TestEnvoyCharging(t *testing.T) {
 	assert.Equal(t, "OK, 8 of 9/MONTH", summary(a.envoy(&ratelimitv3.RateLimitRequest{Domain: "d", Descriptors: []*commonv3.RateLimitDescriptor{override}})))
 }
 
+func TestEnvoyLimitIsNotSwitchedOffByAnotherDescriptor(t *testing.T) {
+	a := start(t, server.Config{Rules: loadText(t, envoyRules), Envoy: envoy.Options{Quota: true}}, false)
+	a.play("d", `user=banned; other=x => OVER_LIMIT, over 0/MINUTE, none`)
+
+	a = start(t, server.Config{Rules: loadText(t, envoyRules)}, false)
+	override := descriptor("trial=t")
+	override.Limit = &commonv3.RateLimitDescriptor_RateLimitOverride{RequestsPerUnit: 2, Unit: typev3.RateLimitUnit_MONTH}
+	for _, want := range []string{"OK", "OVER_LIMIT"} {
+		res := a.envoy(&ratelimitv3.RateLimitRequest{Domain: "d", Descriptors: []*commonv3.RateLimitDescriptor{override}}, "trial=t")
+		assert.Equal(t, want, res.GetOverallCode().String())
+	}
+}
+
 func TestEnvoyOptionsAndJSON(t *testing.T) {
 	options := envoy.Options{Shadow: true, DynamicMetadata: true, Headers: []string{"L", "R", "T"}}
 	a := start(t, server.Config{Rules: loadText(t, envoyRules), Envoy: options}, false)

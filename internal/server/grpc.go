@@ -11,7 +11,6 @@ import (
 	"google.golang.org/grpc"
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/credentials"
-	"google.golang.org/grpc/health"
 	"google.golang.org/grpc/health/grpc_health_v1"
 	"google.golang.org/grpc/keepalive"
 	"google.golang.org/grpc/metadata"
@@ -22,8 +21,6 @@ import (
 	"github.com/ringfence-go/ringfence/api/limiterv1"
 	"github.com/ringfence-go/ringfence/internal/calls"
 )
-
-const healthEvery = 50 * time.Millisecond
 
 func (s *Server) newGRPC() *grpc.Server {
 	options := []grpc.ServerOption{
@@ -39,36 +36,12 @@ func (s *Server) newGRPC() *grpc.Server {
 	server := grpc.NewServer(options...)
 	limiterv1.RegisterLimiterServer(server, limiterService{Server: s})
 	ratelimitv3.RegisterRateLimitServiceServer(server, envoyService{s})
-	checks := health.NewServer()
-	s.reportHealth(checks)
-	s.running.Go(func() {
-		ticker := time.NewTicker(healthEvery)
-		defer ticker.Stop()
-		for {
-			select {
-			case <-ticker.C:
-				s.reportHealth(checks)
-			case <-s.stopping.Done():
-				checks.Shutdown()
-				return
-			}
-		}
-	})
-	grpc_health_v1.RegisterHealthServer(server, checks)
+	grpc_health_v1.RegisterHealthServer(server, s.startHealth())
 	reflection.Register(server)
 	return server
 }
 
-func (s *Server) reportHealth(checks *health.Server) {
-	state := grpc_health_v1.HealthCheckResponse_NOT_SERVING
-	if s.cfg.Cluster.Status().Ready {
-		state = grpc_health_v1.HealthCheckResponse_SERVING
-	}
-	checks.SetServingStatus("", state)
-	checks.SetServingStatus(limiterv1.Limiter_ServiceDesc.ServiceName, state)
-}
-
-// methodLevel takes a method that it does not know for an administrator's.
+// methodLevel takes a method of the limiter that it does not know for an administrator's.
 func methodLevel(method string) level {
 	switch method {
 	case limiterv1.Limiter_Allow_FullMethodName, limiterv1.Limiter_AllowAll_FullMethodName, limiterv1.Limiter_AllowEach_FullMethodName,
@@ -81,10 +54,10 @@ func methodLevel(method string) level {
 	switch {
 	case strings.HasPrefix(method, "/grpc.health."):
 		return anyone
-	case strings.HasPrefix(method, "/grpc.reflection."):
-		return deciding
+	case strings.HasPrefix(method, "/"+limiterv1.Limiter_ServiceDesc.ServiceName+"/"):
+		return admin
 	}
-	return admin
+	return deciding // reflection, or a service that is not there
 }
 
 // tap refuses a call before its body is read, and bounds how long a client may

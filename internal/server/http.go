@@ -44,6 +44,7 @@ func (s *Server) routes() map[string]route {
 		"/status.js":       pageFile("status.js"),
 		"/healthz":         {http.MethodGet, anyone, s.healthz},
 		"/readyz":          {http.MethodGet, anyone, s.readyz},
+		"/healthcheck":     {http.MethodGet, anyone, s.readyz}, // as Envoy's own service has it
 	}
 }
 

@@ -38,10 +38,11 @@ const call = `{"rule": "r", "key": "k"}`
 
 type api struct {
 	*testing.T
-	addr  string
-	conn  *grpc.ClientConn
-	clock *limitertest.Clock
-	node  *node.Node
+	addr   string
+	conn   *grpc.ClientConn
+	clock  *limitertest.Clock
+	node   *node.Node
+	server *server.Server
 }
 
 // exposed makes a loopback listener pass for one on the network.
@@ -69,10 +70,10 @@ func start(t *testing.T, cfg server.Config, onNetwork bool) api {
 	if onNetwork {
 		cfg.HTTP, cfg.GRPC = exposed{cfg.HTTP}, exposed{cfg.GRPC}
 	}
-	s := server.Start(cfg)
+	a.server = server.Start(cfg)
 	t.Cleanup(func() {
 		assert.NoError(t, a.conn.Close())
-		s.Shutdown(context.Background())
+		a.server.Shutdown(context.Background())
 	})
 	return a
 }
@@ -218,6 +219,7 @@ func TestGRPC(t *testing.T) {
 	for req, code := range map[*limiterv1.Request]codes.Code{
 		{Rule: "x", Key: "k"}: codes.NotFound, {Rule: "r"}: codes.InvalidArgument, {Rule: "r", Key: "k", Cost: -1}: codes.InvalidArgument,
 		{Rule: "r", Key: "k", Limits: []*limiterv1.Limit{{Count: 1}}}: codes.InvalidArgument,
+		{Rule: "r", Key: "k", RawKey: []byte("k")}:                    codes.InvalidArgument,
 		{Rule: "r", Key: strings.Repeat("k", 1<<20)}:                  codes.ResourceExhausted,
 	} {
 		_, err := client.Allow(t.Context(), req)
@@ -236,4 +238,20 @@ func TestGRPC(t *testing.T) {
 	services, err := stream.Recv()
 	require.NoError(t, err)
 	assert.Contains(t, services.String(), "ringfence.limiter.v1.Limiter")
+}
+
+func TestProbesOfEnvoysServiceWorkAndDoNotHoldUpAStop(t *testing.T) {
+	a := start(t, server.Config{}, false)
+	assert.Equal(t, 200, a.send("/healthcheck", "").status)
+	watch, err := grpc_health_v1.NewHealthClient(a.conn).Watch(t.Context(), &grpc_health_v1.HealthCheckRequest{Service: "ratelimit"})
+	require.NoError(t, err)
+	for _, want := range []string{"SERVING", "NOT_SERVING"} {
+		health, err := watch.Recv()
+		require.NoError(t, err)
+		assert.Equal(t, want, health.GetStatus().String())
+		ctx, cancel := context.WithTimeout(t.Context(), nodetest.Patience)
+		a.server.Shutdown(ctx)
+		assert.NoError(t, ctx.Err())
+		cancel()
+	}
 }
