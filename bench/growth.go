@@ -13,9 +13,12 @@ import (
 	"github.com/ringfence-go/ringfence/node"
 )
 
+// heapBytes collects several times, as pools and finalizers keep garbage through the first.
 func heapBytes() float64 {
 	var m runtime.MemStats
-	runtime.GC()
+	for range 4 {
+		runtime.GC()
+	}
 	runtime.ReadMemStats(&m)
 	return float64(m.HeapAlloc)
 }
