@@ -29,8 +29,9 @@ func (e entry) live() int64 { return e.cost - e.cancelled }
 //
 //	delta<<1|c, cancelled (only if c is 1), cost<<1|c
 //
-// where delta is the time since the entry before. An empty segment stays until
-// tail, so that a stale copy cannot bring its entries back.
+// where delta is the time since the entry before. Most keys have one entry, which
+// tail and used describe, so it is not packed until a second comes. An empty segment
+// stays until tail, so that a stale copy cannot bring its entries back.
 type segment struct {
 	log          Micros // the window, or a Special name
 	id           uint64
@@ -75,18 +76,26 @@ func (s *segment) add(expires Micros, cost int64) {
 
 func (s *segment) push(e entry) {
 	e.expires = max(e.expires, s.tail)
-	var delta, hasCancelled uint64
 	if s.count == 0 {
-		s.head, s.start, s.packed = e.expires, 0, s.packed[:0]
+		if s.head, s.start, s.packed = e.expires, 0, s.packed[:0]; e.cancelled > 0 {
+			s.pack(e, 0)
+		}
 	} else {
-		delta = uint64(e.expires - s.tail)
+		if len(s.packed) == 0 {
+			s.pack(entry{cost: s.used}, 0)
+		}
+		s.pack(e, uint64(e.expires-s.tail))
 	}
-	if e.cancelled > 0 {
-		hasCancelled = 1
-	}
+	s.tail = e.expires
+	s.count++
+	s.used += e.live()
+}
+
+func (s *segment) pack(e entry, delta uint64) {
+	var hasCancelled uint64
 	size := varintBytes(delta<<1) + varintBytes(uint64(e.cost)<<1)
 	if e.cancelled > 0 {
-		size += varintBytes(uint64(e.cancelled))
+		hasCancelled, size = 1, size+varintBytes(uint64(e.cancelled))
 	}
 	if len(s.packed)+size > cap(s.packed) {
 		s.makeRoom(size)
@@ -96,9 +105,6 @@ func (s *segment) push(e entry) {
 		b = binary.AppendUvarint(b, uint64(e.cancelled))
 	}
 	s.packed = s.packed[:len(binary.AppendUvarint(b, uint64(e.cost)<<1|hasCancelled))]
-	s.tail = e.expires
-	s.count++
-	s.used += e.live()
 }
 
 func varintBytes(v uint64) int { return (bits.Len64(v|1) + 6) / 7 }
@@ -111,13 +117,7 @@ func (s *segment) makeRoom(extra int) {
 	if need+need/8 <= cap(s.packed) {
 		s.packed = s.packed[:copy(s.packed, held)]
 	} else {
-		// Most keys never get a second entry, so the first gets no spare room.
-		spare := max(need/5, min(2*len(held), 12))
-		if need+spare < 8 {
-			s.packed = append(make([]byte, 0, need), held...)
-		} else {
-			s.packed = append(slices.Grow([]byte(nil), need+spare), held...) // all of its size class
-		}
+		s.packed = append(slices.Grow([]byte(nil), need+max(need/5, 12)), held...) // all of its size class
 	}
 	s.start = 0
 }
@@ -179,6 +179,9 @@ func (s *segment) shrink() {
 }
 
 func (s *segment) readForward(at int) (e entry, delta Micros, next int) {
+	if len(s.packed) == 0 {
+		return entry{cost: s.used}, 0, 0
+	}
 	v, n := binary.Uvarint(s.packed[at:])
 	at += n
 	if v&1 == 1 {
@@ -191,6 +194,9 @@ func (s *segment) readForward(at int) (e entry, delta Micros, next int) {
 }
 
 func (s *segment) readBackward(end int) (e entry, delta Micros, begin int) {
+	if len(s.packed) == 0 {
+		return entry{cost: s.used}, 0, 0
+	}
 	cost, end := s.varintBefore(end)
 	e.cost = int64(cost >> 1)
 	if cost&1 == 1 {
