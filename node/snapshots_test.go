@@ -63,6 +63,19 @@ func TestFolderIsPrivateAndLocked(t *testing.T) {
 	assert.DirExists(t, filepath.Join(cfg.DataDir, "%2e.%2f%4fther"))
 }
 
+func TestFolderThatIsDeletedUnderANodeIsMadeAgain(t *testing.T) {
+	cfg := stoppedNode(t)
+	n := nodetest.Start(t, cfg)
+	require.NoError(t, os.Rename(cfg.DataDir, filepath.Join(t.TempDir(), "gone")))
+	require.Eventually(t, func() bool { return len(files(t, cfg.DataDir, "*.snapshot")) > 0 }, nodetest.Patience, 10*time.Millisecond)
+	_, err := node.Start(t.Context(), cfg)
+	require.ErrorContains(t, err, "another node is using")
+	require.NoError(t, n.Close())
+
+	d := spend(t, nodetest.Start(t, cfg), "k", 1)
+	assert.True(t, !d.Degraded && d.Remaining == 5, "%+v", d)
+}
+
 // The folder of a running node is what a kill would leave.
 func TestFinalSnapshotIsGoodForOneBoot(t *testing.T) {
 	cfg := stoppedNode(t)

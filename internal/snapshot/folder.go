@@ -45,16 +45,31 @@ type Folder struct {
 
 // Open creates the folder if need be, for its owner alone.
 func Open(dir string) (*Folder, error) {
-	if err := os.MkdirAll(dir, 0o700); err != nil {
-		return nil, fmt.Errorf("the folder for snapshots: %w", err)
-	}
-	f := &Folder{dir: dir, lock: flock.New(filepath.Join(dir, "lock")), stale: true, unsound: map[string]string{}}
-	if locked, err := f.lock.TryLock(); err != nil {
-		return nil, fmt.Errorf("the folder for snapshots: %w", err)
-	} else if !locked {
-		return nil, fmt.Errorf("another node is using %s; each needs a name or a data folder of its own", dir)
+	f := &Folder{dir: dir, lock: flock.New(filepath.Join(dir, "lock")), unsound: map[string]string{}}
+	if err := f.claim(); err != nil {
+		return nil, err
 	}
 	return f, nil
+}
+
+func (f *Folder) claim() error {
+	f.stale = true
+	if err := errors.Join(f.lock.Unlock(), os.MkdirAll(f.dir, 0o700)); err != nil {
+		return fmt.Errorf("the folder for snapshots: %w", err)
+	}
+	if locked, err := f.lock.TryLock(); err != nil {
+		return fmt.Errorf("the folder for snapshots: %w", err)
+	} else if !locked {
+		return fmt.Errorf("another node is using %s; each needs a name or a data folder of its own", f.dir)
+	}
+	return nil
+}
+
+// claimed is false once the folder has been deleted or moved under the node.
+func (f *Folder) claimed() bool {
+	held, heldErr := f.lock.Stat()
+	there, thereErr := os.Stat(f.lock.Path())
+	return f.lock.Locked() && heldErr == nil && thereErr == nil && os.SameFile(held, there)
 }
 
 // Close unlocks the folder.
@@ -113,13 +128,18 @@ func (f *Folder) path(number uint64, kind string) string {
 
 // Stale reports that the files are behind, even if nothing has changed since the
 // last try.
-func (f *Folder) Stale() bool { return f.stale }
+func (f *Folder) Stale() bool { return f.stale || !f.claimed() }
 
 // Frames yields a snapshot's frames, each with the time just after it was made.
 type Frames func(whole bool) iter.Seq2[time.Time, []byte]
 
 // Write adds a file of changes, or replaces all files by a whole one.
 func (f *Folder) Write(frames Frames, isFinal bool) error {
+	if !f.claimed() {
+		if err := f.claim(); err != nil {
+			return err
+		}
+	}
 	whole, kind := isFinal || f.stale || len(f.files) >= maxFiles || f.changesBytes > f.wholeBytes, usual
 	if isFinal {
 		kind = final
@@ -141,7 +161,9 @@ func (f *Folder) Write(frames Frames, isFinal bool) error {
 	}
 	if f.stale, f.changesBytes = false, f.changesBytes+size; whole {
 		for _, old := range f.files[:len(f.files)-1] {
-			err = errors.Join(err, f.retire(old))
+			if failure := f.retire(old); !errors.Is(failure, os.ErrNotExist) {
+				err = errors.Join(err, failure)
+			}
 		}
 		f.files, f.wholeBytes, f.changesBytes = []string{path}, size, 0
 	}

@@ -72,6 +72,21 @@ func TestChangesAreFoldedIntoAWholeFile(t *testing.T) {
 	assert.Equal(t, "Wc", read)
 }
 
+func TestFolderThatAnotherNodeMadeAgainIsLeftToIt(t *testing.T) {
+	dir := filepath.Join(t.TempDir(), "node")
+	first, err := Open(dir)
+	require.NoError(t, err)
+	defer first.Close()
+	require.NoError(t, os.RemoveAll(dir))
+	second, err := Open(dir)
+	require.NoError(t, err)
+	defer second.Close()
+
+	nothing := func(bool) iter.Seq2[time.Time, []byte] { return func(func(time.Time, []byte) bool) {} }
+	require.ErrorContains(t, first.Write(nothing, true), "another node is using")
+	require.NoError(t, second.Write(nothing, true))
+}
+
 func FuzzDecode(f *testing.F) {
 	f.Add(encoded("one", "two"))
 	f.Fuzz(func(t *testing.T, file []byte) {
