@@ -47,10 +47,10 @@ func (c *Core) Status() Status {
 	}
 	if cl.epoch != nil {
 		for _, m := range cl.epoch.Roster {
-			if p := cl.peers[m.ID]; p != nil && (cl.suspects(p) || cl.dormant && !cl.reaches(p)) {
-				s.Absent = append(s.Absent, m)
+			if live, ok := cl.liveAs(m); ok {
+				s.Live = append(s.Live, live)
 			} else {
-				s.Live = append(s.Live, m)
+				s.Absent = append(s.Absent, m)
 			}
 		}
 		s.Settled = cl.epoch.has(cl.self.ID) && cl.allSettled() && !cl.epoch.Interim && !cl.mending() &&
@@ -63,6 +63,25 @@ func (c *Core) Status() Status {
 	}
 	s.Waiting = cl.waiting(s)
 	return s
+}
+
+// liveAs is the member itself if it is live. While a stopped cluster resumes, it
+// may be the boot that has come back under its name.
+func (c *cluster) liveAs(m Member) (Member, bool) {
+	switch p := c.peers[m.ID]; {
+	case p == nil || !c.suspects(p) && (!c.dormant || c.reaches(p)):
+		return m, true
+	case !c.dormant:
+		return m, false
+	case m.Name == c.self.Name:
+		return c.self, true
+	}
+	for _, p := range c.order {
+		if p.Name == m.Name && c.reaches(p) {
+			return p.Member, true
+		}
+	}
+	return m, false
 }
 
 // mending reports whether a lost copy is on its way back, to this node or from it.
@@ -94,7 +113,7 @@ func (c *cluster) waiting(s Status) string {
 		return ""
 	}
 	for _, m := range s.Live {
-		if m.Name == c.self.Name {
+		if m.Name == c.self.Name && m.ID != c.self.ID {
 			return fmt.Sprintf("not a member: the node at %s has the same name", m.Addr)
 		}
 	}

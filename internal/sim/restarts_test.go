@@ -8,6 +8,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/ringfence-go/ringfence"
+	"github.com/ringfence-go/ringfence/internal/protocol"
 )
 
 // worldWithDisks returns its nodes oldest first.
@@ -71,4 +72,18 @@ func TestDamageAtOneOfThreeLosesNothing(t *testing.T) {
 		admitted, report := nodes[0].burst(r, fmt.Sprint(key), 1, 1)
 		require.Zero(t, admitted+report.Degraded)
 	}
+}
+
+func TestStatusShowsWhoIsBackAfterAFullStop(t *testing.T) {
+	w, nodes := worldWithDisks(t, 4)
+	w.run(3 * sec)
+	for _, n := range nodes {
+		n.halt()
+	}
+	first, second := w.start(nodes[0].Name, nodes[0].Addr), w.start(nodes[1].Name, nodes[1].Addr)
+	w.run(5 * sec)
+	s := first.core.Status()
+	assert.Equal(t, []protocol.Member{first.Member, second.Member}, s.Live)
+	assert.Equal(t, []protocol.Member{nodes[2].Member, nodes[3].Member}, s.Absent)
+	assert.Contains(t, s.Waiting, "waiting for "+nodes[2].Name+", "+nodes[3].Name+" (")
 }
