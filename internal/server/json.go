@@ -10,8 +10,10 @@ import (
 	"net/http"
 	"os"
 	"reflect"
+	"strconv"
 	"strings"
 	"time"
+	"unicode/utf16"
 	"unicode/utf8"
 
 	"google.golang.org/grpc/codes"
@@ -115,8 +117,34 @@ func readJSON[T any](w http.ResponseWriter, r *http.Request, into *T) error {
 	if err != nil {
 		return err
 	}
-	if err := decodeStrictly(data, into); err != nil {
+	if err := cmp.Or(decodeStrictly(data, into), checkSurrogates(data)); err != nil {
 		return calls.Invalid(err.Error())
+	}
+	return nil
+}
+
+// checkSurrogates refuses an escape that is half of a pair. The decoder would
+// turn all such into one character, and different keys into the same one.
+func checkSurrogates(data []byte) error {
+	const size = len(`\u0000`)
+	escaped := func(at int) rune {
+		if at+size > len(data) || data[at] != '\\' || data[at+1] != 'u' {
+			return 0
+		}
+		r, _ := strconv.ParseUint(string(data[at+2:at+size]), 16, 16) // the decoder reports bad digits
+		return rune(r)
+	}
+	for i := 0; i < len(data); i++ {
+		if data[i] != '\\' {
+			continue
+		}
+		if r := escaped(i); utf16.IsSurrogate(r) {
+			if utf16.DecodeRune(r, escaped(i+size)) == utf8.RuneError {
+				return fmt.Errorf("%s is half of a character", data[i:i+size])
+			}
+			i += size
+		}
+		i++
 	}
 	return nil
 }

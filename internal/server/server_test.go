@@ -131,6 +131,8 @@ func TestBadInputNamesTheCauseAndChargesNothing(t *testing.T) {
 		`{"rule": "r", "key": ""}`:                               "the key is empty",
 		`{"rule": "r", "key": 5}`:                                "key must be a string",
 		`{"rule": "r", "key": "` + "\xff" + `"}`:                 "not UTF-8",
+		`{"rule": "r", "key": "\ud83d\ude00\uD83D"}`:             `\\uD83D is half of a character`,
+		`{"rule": "r", "key": "\\\ude00"}`:                       `\\ude00 is half of a character`,
 		`{"rule": "r", "key": "k", "cost": -1}`:                  "cost -1 is negative",
 		`{"rule": "r", "key": "k", "cost": 1.5}`:                 "cost must be a whole number",
 		`{"rule": "r", "key": "k", "cost": "1"}`:                 "cost must be a whole number",
@@ -148,7 +150,9 @@ func TestBadInputNamesTheCauseAndChargesNothing(t *testing.T) {
 	}
 	assert.Equal(t, 405, a.send("/v1/allow", "").status)
 	assert.Equal(t, 404, a.send("/v1/nothing", call).status)
-	assert.Contains(t, a.send("/v1/allow", call).body, `"remaining":2`)
+	for _, body := range []string{call, `{"rule": "r", "key": "\ud83d\ude00"}`, `{"rule": "r", "key": "\\ud83d"}`} {
+		assert.Contains(t, a.send("/v1/allow", body).body, `"remaining":2`)
+	}
 }
 
 func TestSlowClientIsCutOff(t *testing.T) {
