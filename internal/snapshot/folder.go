@@ -47,7 +47,7 @@ type Folder struct {
 func Open(dir string) (*Folder, error) {
 	f := &Folder{dir: dir, lock: flock.New(filepath.Join(dir, "lock")), unsound: map[string]string{}}
 	if err := f.claim(); err != nil {
-		return nil, err
+		return nil, errors.Join(err, f.Close())
 	}
 	return f, nil
 }
@@ -62,7 +62,19 @@ func (f *Folder) claim() error {
 	} else if !locked {
 		return fmt.Errorf("another node is using %s; each needs a name or a data folder of its own", f.dir)
 	}
-	return nil
+	// Whatever is here already must sort before what this node writes.
+	entries, err := os.ReadDir(f.dir)
+	for _, e := range entries {
+		number, _, _ := parseName(e.Name())
+		f.last = max(f.last, number)
+	}
+	return err
+}
+
+func parseName(name string) (number uint64, kind string, ok bool) {
+	kind = filepath.Ext(name)
+	number, err := strconv.ParseUint(strings.TrimSuffix(name, kind), 10, 64)
+	return number, kind, err == nil && (kind == usual || kind == final)
 }
 
 // claimed is false once the folder has been deleted or moved under the node.
@@ -92,11 +104,11 @@ func (f *Folder) Load(read Reader) (loaded Loaded, err error) {
 	}
 	renames := map[string]string{}
 	for _, e := range entries {
-		path, kind := filepath.Join(f.dir, e.Name()), filepath.Ext(e.Name())
-		number, err := strconv.ParseUint(strings.TrimSuffix(e.Name(), kind), 10, 64)
-		if f.last = max(f.last, number); err != nil || kind != usual && kind != final {
+		number, kind, ok := parseName(e.Name())
+		if !ok {
 			continue
 		}
+		path := filepath.Join(f.dir, e.Name())
 		file, err := os.Open(path)
 		if err != nil {
 			return loaded, err

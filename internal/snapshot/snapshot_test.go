@@ -72,6 +72,23 @@ func TestChangesAreFoldedIntoAWholeFile(t *testing.T) {
 	assert.Equal(t, "Wc", read)
 }
 
+func nothing(bool) iter.Seq2[time.Time, []byte] { return func(func(time.Time, []byte) bool) {} }
+
+// As when a volume is mounted late.
+func TestFinalFileThatAppearsUnderANodeIsNotTakenForItsLast(t *testing.T) {
+	dir := t.TempDir()
+	f, err := Open(dir)
+	require.NoError(t, err)
+	defer f.Close()
+	require.NoError(t, os.Remove(filepath.Join(dir, "lock")))
+	require.NoError(t, os.WriteFile(f.path(500, final), encoded("old"), 0o600))
+	require.NoError(t, f.Write(nothing, false))
+
+	loaded, err := f.Load(ignore)
+	require.NoError(t, err)
+	assert.False(t, loaded.Final)
+}
+
 func TestFolderThatAnotherNodeMadeAgainIsLeftToIt(t *testing.T) {
 	dir := filepath.Join(t.TempDir(), "node")
 	first, err := Open(dir)
@@ -82,7 +99,6 @@ func TestFolderThatAnotherNodeMadeAgainIsLeftToIt(t *testing.T) {
 	require.NoError(t, err)
 	defer second.Close()
 
-	nothing := func(bool) iter.Seq2[time.Time, []byte] { return func(func(time.Time, []byte) bool) {} }
 	require.ErrorContains(t, first.Write(nothing, true), "another node is using")
 	require.NoError(t, second.Write(nothing, true))
 }
