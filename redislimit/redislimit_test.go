@@ -106,9 +106,22 @@ func parity(t *testing.T, client redis.UniversalClient, seeds uint64) {
 			}
 			req, held := ringfence.Request{Key: "k", Cost: 1 + random.Int64N(5), Limits: limits}, leases[max(0, len(leases)-1-random.IntN(4))]
 			var decisions [2]ringfence.Decision
+			jointly := op == window.Take && random.IntN(4) == 0
+			other := ringfence.Request{Key: "other", Limits: []ringfence.Limit{{Count: 1 + 999*random.Int64N(2), Window: time.Hour}}}
 			for i, side := range sides {
-				req.Lease = held[i]
-				d, err := calls.Do(t.Context(), side, op, req)
+				var (
+					d   ringfence.Decision
+					err error
+				)
+				if jointly {
+					var ds ringfence.Decisions
+					ds, err = side.AllowAll(t.Context(), req, other)
+					require.Len(t, ds, 2, err)
+					d = ds[0]
+				} else {
+					req.Lease = held[i]
+					d, err = calls.Do(t.Context(), side, op, req)
+				}
 				require.NoError(t, err)
 				held[i], d.Lease = d.Lease, fmt.Sprint(d.Lease != "")
 				decisions[i] = d

@@ -96,7 +96,10 @@ func (t *Table) Import(now Micros, chunk []byte) error {
 	r := wire.NewReader(chunk)
 	for r.More() {
 		rule, key, patch := r.Text(), r.Text(), r.Bytes()
-		if _, err := t.Merge(now, rule, key, patch); err != nil {
+		if len(patch) == 0 {
+			continue
+		}
+		if _, err := t.mergeInto(t.findOrInsert(rule, key), now, patch); err != nil {
 			return err
 		}
 	}

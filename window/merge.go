@@ -80,11 +80,16 @@ func (t *Table) Merge(now Micros, rule, key string, patch []byte) (holes []byte,
 	if len(patch) == 0 {
 		return nil, nil
 	}
-	hash := t.hash(rule, key)
-	rec := t.find(hash, rule, key)
-	if rec == nil {
-		rec = t.insert(hash, rule, key)
+	rec := t.findOrInsert(rule, key)
+	if rec.lastExpiry() <= now {
+		// The other table may have swept the key, and so never says that its logs ended.
+		t.grow(-rec.bytes())
+		rec.history = history{}
 	}
+	return t.mergeInto(rec, now, patch)
+}
+
+func (t *Table) mergeInto(rec *record, now Micros, patch []byte) (holes []byte, err error) {
 	before := rec.bytes()
 	r := wire.NewReader(patch)
 	for r.More() {
@@ -101,7 +106,7 @@ func (t *Table) Merge(now Micros, rule, key string, patch []byte) (holes []byte,
 
 func (h *history) mergePiece(now Micros, p piece, r *wire.Reader, holes *wire.Buffer) {
 	if p.count == 0 && p.left == logEnded {
-		h.endLog(now, p.log)
+		h.endLog(now, p)
 		return
 	}
 	s := h.find(p.id)
@@ -129,13 +134,14 @@ func (h *history) mergePiece(now Micros, p piece, r *wire.Reader, holes *wire.Bu
 }
 
 // endLog spares a log that calls have named since, in case the patch is an old one.
-func (h *history) endLog(now, log Micros) {
+// A little time left is no sign of that: a copy runs late by its time in transit.
+func (h *history) endLog(now Micros, p piece) {
 	for i := range h.len() {
-		if s := h.at(i); s.log == log && !s.provisional() && s.tail > now+log/2 {
+		if s := h.at(i); s.log == p.log && s.id != p.id && !s.provisional() && s.tail > now+p.log/16 {
 			return
 		}
 	}
-	h.removeLog(log)
+	h.removeLog(p.log)
 }
 
 func (s *segment) mergeEntries(now Micros, p piece, r *wire.Reader) {

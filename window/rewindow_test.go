@@ -66,3 +66,33 @@ func TestRecordBesideSlotsChargesTheOldWindow(t *testing.T) {
 	table.Apply(start, recorded, nil)
 	assert.Zero(t, left(table, start, old))
 }
+
+func costing(q *window.Query, cost int64) *window.Query {
+	dear := *q
+	dear.Cost = cost
+	return &dear
+}
+
+func TestBackupForgetsAKeyThatItsOwnerSweptFirst(t *testing.T) {
+	owner, backup := window.NewTable(0), window.NewTable(1<<40)
+	minute, hour, now := take("k", 10, 60*window.Second), take("k", 10, 3600*window.Second), start+60*window.Second
+	commit(t, owner, backup, start, minute)
+	owner.Sweep(now, 10)
+	commit(t, owner, backup, now, costing(hour, 10))
+	assert.Zero(t, left(backup, now, minute))
+}
+
+// A call that is repeated sends its first patch again.
+func TestRepeatedEndSparesALogThatWasStartedAgain(t *testing.T) {
+	owner, backup := window.NewTable(0), window.NewTable(1<<40)
+	long, short, now := take("k", 10, 2*window.Second), take("k", 10, 500*ms), start+2*window.Second
+	commit(t, owner, backup, start, long)
+	var ending []byte
+	owner.Apply(now, short, &ending)
+	for _, pause := range []window.Micros{0, 1100 * ms} {
+		_, err := backup.Merge(now+pause, "r", "k", ending)
+		require.NoError(t, err)
+		commit(t, owner, backup, now, costing(long, 9))
+	}
+	assert.Zero(t, left(backup, now+1100*ms, long))
+}

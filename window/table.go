@@ -138,6 +138,14 @@ func (t *Table) find(hash uint32, rule, key string) *record {
 	return nil
 }
 
+func (t *Table) findOrInsert(rule, key string) *record {
+	hash := t.hash(rule, key)
+	if rec := t.find(hash, rule, key); rec != nil {
+		return rec
+	}
+	return t.insert(hash, rule, key)
+}
+
 func (t *Table) insert(hash uint32, rule, key string) *record {
 	if (t.len+1)*5 > len(t.slots)*4 {
 		t.reindex(max(minSlots, len(t.slots)*3/2))
