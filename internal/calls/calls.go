@@ -87,7 +87,7 @@ func (l *limiter) Release(ctx context.Context, req ringfence.Request) (ringfence
 }
 
 func (l *limiter) free(ctx context.Context, op window.Op, req ringfence.Request) (ringfence.Decision, error) {
-	defer l.room.nudge(name{req.Rule, req.Key})
+	defer l.room.nudge(nameOf(&req))
 	return l.backend.Do(ctx, op, req)
 }
 
@@ -106,10 +106,11 @@ func (l *limiter) AllowEach(ctx context.Context, reqs ...ringfence.Request) ([]r
 	var byKey [][]int
 	groups := map[name]int{}
 	for i, req := range reqs {
-		g, seen := groups[name{req.Rule, req.Key}]
+		key := name{rule: req.Rule, key: req.Key}
+		g, seen := groups[key]
 		if !seen {
 			g, byKey = len(byKey), append(byKey, nil)
-			groups[name{req.Rule, req.Key}] = g
+			groups[key] = g
 		}
 		byKey[g] = append(byKey[g], i)
 	}

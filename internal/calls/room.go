@@ -1,7 +1,6 @@
 package calls
 
 import (
-	"container/list"
 	"slices"
 	"sync"
 	"time"
@@ -20,48 +19,14 @@ const (
 	trustDenialFor = 100 * time.Millisecond
 )
 
-type name struct{ rule, key string }
-
-func nameOf(req *ringfence.Request) name { return name{req.Rule, req.Key} }
-
 // A room holds a queue for each key that has waiters.
 type room struct {
 	closed   <-chan struct{}
 	mu       sync.Mutex
 	queues   map[name]*queue
 	arrivals uint64
+	entries  uint64
 	waiting  int
-}
-
-type queue struct {
-	name     name
-	waiters  list.List
-	cost     uint64 // of them all
-	called   int    // how many of them ask together
-	denial   ringfence.Decision
-	deniedAt time.Time
-	passing  time.Time // since when waiters have been admitted, if the last was
-	// failure ends the waits of all who had arrived by failedThrough.
-	failure       error
-	failedThrough uint64
-}
-
-type waiter struct {
-	reqs    []ringfence.Request
-	arrival uint64
-	turn    chan struct{} // has a value when the waiter should ask
-	called  bool          // to ask together with others
-	queue   *queue
-	element *list.Element
-	cost    uint64
-}
-
-// A place is where a waiter stands in a queue.
-type place struct {
-	blocker   int // which of its requests the queue is for
-	denial    ringfence.Decision
-	first     bool
-	costAhead int64 // or less
 }
 
 // arrive numbers a waiter, and returns what ahead does.
@@ -82,21 +47,17 @@ func (r *room) ahead(w *waiter) int {
 	})
 }
 
-// holdsBack is false for a queue that is asking to the last. It leaves out a request
-// that is not under the limit which the queue waits for, and one whose cost is wrong:
-// that should fail now, not at the head.
-func (q *queue) holdsBack(req *ringfence.Request) bool {
-	sameLimit := func(l ringfence.Limit) bool { return l.Count == q.denial.Limit }
-	return q.called < q.waiters.Len() && !req.Shadow && req.Cost >= 0 && req.Cost <= q.denial.Limit &&
-		(len(req.Limits) == 0 || slices.ContainsFunc(req.Limits, sameLimit))
-}
-
 // giveWay moves a waiter behind those who are ahead of it, if any are.
 func (r *room) giveWay(w *waiter) (*place, error) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	blocker := r.ahead(w)
-	if blocker < 0 {
+	if q := w.queue; blocker < 0 && q != nil && q.first() != w && !w.called {
+		// An earlier arrival has come over from another queue, and has the turn.
+		r.withdrawStandIn(w)
+		q.first().wake()
+		return w.place(), nil
+	} else if blocker < 0 {
 		return nil, nil
 	}
 	q := r.queues[nameOf(&w.reqs[blocker])]
@@ -112,7 +73,7 @@ func (r *room) giveWay(w *waiter) (*place, error) {
 func (r *room) denied(w *waiter, ds ringfence.Decisions) (*place, error) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	blocker := slices.Index(ds, ds.Tightest())
+	blocker := blockerOf(ds)
 	q := r.queues[nameOf(&w.reqs[blocker])]
 	if q == nil {
 		q = &queue{name: nameOf(&w.reqs[blocker])}
@@ -120,28 +81,50 @@ func (r *room) denied(w *waiter, ds ringfence.Decisions) (*place, error) {
 	q.denial, q.deniedAt, q.passing = ds[blocker], time.Now(), time.Time{}
 	if w.queue == q {
 		w.uncall()
-		return &place{blocker: blocker, denial: q.denial, first: q.first() == w}, nil
+		if w.blocker = blocker; time.Since(w.heldAt) > q.denial.Window {
+			r.withdrawStandIn(w)
+		}
+		return w.place(), nil
 	}
-	r.remove(w)
+	if w.queue != nil {
+		w.bounces++
+	}
+	if w.bounces > 1 && slower(w.queue.denial, q.denial) && (q.waiters.Len() == 0 || q.first().arrival > w.arrival) {
+		r.leaveStandIn(w)
+	} else {
+		r.remove(w)
+	}
 	return r.enter(w, q, blocker)
 }
 
+// blockerOf prefers a denial with a known end to that of a slot, which may be
+// released at any moment.
+func blockerOf(ds ringfence.Decisions) int {
+	timed := slices.DeleteFunc(slices.Clone(ds), func(d ringfence.Decision) bool { return d.Allowed || d.InFlight })
+	if len(timed) == 0 {
+		timed = ds
+	}
+	return slices.Index(ds, timed.Tightest())
+}
+
 func (r *room) enter(w *waiter, q *queue, blocker int) (*place, error) {
-	at := &place{blocker: blocker, denial: q.denial}
-	at.denial.RetryAfter = max(time.Microsecond, q.denial.RetryAfter-time.Since(q.deniedAt).Truncate(time.Millisecond))
+	denial, runOut := q.denialNow()
+	at := &place{blocker: blocker, denial: denial}
 	if q.waiters.Len() >= ringfence.MaxWaiters || r.waiting >= maxWaitersInAll {
 		return at, ringfence.ErrQueueFull
 	}
-	// Earlier arrivals go ahead of later ones, but not of the first, who may be asking.
 	ahead, behind := q.cost, q.waiters.Back()
-	for ; behind != q.waiters.Front() && behind.Value.(*waiter).arrival > w.arrival; behind = behind.Prev() {
+	for ; behind != nil && behind.Value.(*waiter).arrival > w.arrival; behind = behind.Prev() {
 		ahead -= behind.Value.(*waiter).cost
 	}
+	// Those who are being charged just now would be counted twice.
 	if !q.passing.IsZero() {
-		ahead = 0 // they are being charged just now, and would be counted twice
+		ahead = 0
+	} else if runOut && behind != nil {
+		ahead -= q.first().cost
 	}
 	if behind == nil {
-		w.element = q.waiters.PushBack(w)
+		w.element = q.waiters.PushFront(w)
 	} else {
 		w.element = q.waiters.InsertAfter(w, behind)
 	}
@@ -149,7 +132,9 @@ func (r *room) enter(w *waiter, q *queue, blocker int) (*place, error) {
 	case <-w.turn: // from the queue that it has left
 	default:
 	}
-	w.queue, w.cost, at.first, at.costAhead = q, uint64(max(w.reqs[blocker].Cost, 1)), behind == nil, int64(min(ahead, 1<<62))
+	r.entries++
+	w.queue, w.entry, w.blocker, w.cost = q, r.entries, blocker, uint64(max(w.reqs[blocker].Cost, 1))
+	at.first, at.costAhead = behind == nil, int64(min(ahead, 1<<62))
 	q.cost += w.cost
 	r.waiting++
 	r.queues[q.name] = q
@@ -183,29 +168,17 @@ func (r *room) admitted(w *waiter, ds ringfence.Decisions) {
 	}
 }
 
-// claim takes a waiter's costs off what is left, and reports whether all fit. A key
-// of which nothing is known has room for one waiter.
-func (w *waiter) claim(left map[name]int64) (fits bool) {
-	fits = true
-	for i := range w.reqs {
-		key, cost := nameOf(&w.reqs[i]), max(w.reqs[i].Cost, 1)
-		room, known := left[key]
-		left[key], fits = max(0, room-cost), fits && (!known || cost <= room)
-	}
-	return fits
-}
-
 // fail ends every wait in a waiter's queue, or each would wait out a timeout of its own.
 func (r *room) fail(w *waiter, err error) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	w.queue.failure, w.queue.failedThrough = err, r.arrivals
+	w.queue.failure, w.queue.failedThrough = err, r.entries
 }
 
 func (r *room) failure(w *waiter) error {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	if w.arrival <= w.queue.failedThrough {
+	if w.entry <= w.queue.failedThrough {
 		return w.queue.failure
 	}
 	return nil
@@ -218,6 +191,7 @@ func (r *room) leave(w *waiter) {
 }
 
 func (r *room) remove(w *waiter) {
+	r.withdrawStandIn(w)
 	q := w.queue
 	if q == nil {
 		return
@@ -240,21 +214,5 @@ func (r *room) nudge(key name) {
 	defer r.mu.Unlock()
 	if q := r.queues[key]; q != nil {
 		q.first().wake()
-	}
-}
-
-func (q *queue) first() *waiter { return q.waiters.Front().Value.(*waiter) }
-
-func (w *waiter) uncall() {
-	if w.called {
-		w.called = false
-		w.queue.called--
-	}
-}
-
-func (w *waiter) wake() {
-	select {
-	case w.turn <- struct{}{}:
-	default:
 	}
 }

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"errors"
+	"slices"
 	"time"
 
 	"github.com/ringfence-go/ringfence"
@@ -105,9 +106,15 @@ func (l *limiter) wait(ctx context.Context, reqs []ringfence.Request, ask func(c
 	if at == nil && err != nil {
 		return nil, err
 	}
+	// A backlog moves whenever another of its keys is the tighter, and an estimate costs a peek.
+	estimated := make([]bool, len(reqs))
 	for {
 		queued := at != nil
 		for ; at != nil; at, err = l.room.giveWay(w) {
+			if estimated[at.blocker] {
+				at.costAhead = 0
+			}
+			estimated[at.blocker] = true
 			if ds[at.blocker] = at.denial; err == nil {
 				err = l.awaitTurn(ctx, w, at, reqs[at.blocker], &ds[at.blocker])
 			}
@@ -143,16 +150,16 @@ func (l *limiter) arrive(ctx context.Context, w *waiter, ds ringfence.Decisions)
 	}
 	errs := make([]error, len(ds))
 	Together(len(ds), func(i int) {
-		if i == queued {
-			ds[i].Allowed = true
-		} else {
+		if len(ds) > 1 || w.reqs[i].Cost > 1 { // a cost may be too high for any of the limits
 			ds[i], errs[i] = l.backend.Do(ctx, window.Peek, w.reqs[i])
 		}
 	})
 	if err := cmp.Or(errs...); err != nil {
 		return nil, err
-	} else if !ds.Allowed() {
-		return l.room.denied(w, ds)
+	}
+	others := slices.Clone(ds)
+	if others[queued] = (ringfence.Decision{Allowed: true}); !others.Allowed() {
+		return l.room.denied(w, others)
 	}
 	return l.room.giveWay(w)
 }

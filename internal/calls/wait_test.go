@@ -20,20 +20,9 @@ import (
 	"github.com/ringfence-go/ringfence/window"
 )
 
-type counting struct {
-	calls.Backend
-	node  *node.Node
-	asked atomic.Int64
-}
-
-func (c *counting) Do(ctx context.Context, op window.Op, req ringfence.Request) (ringfence.Decision, error) {
-	c.asked.Add(1)
-	return calls.Do(ctx, c.node, op, req)
-}
-
 func TestWaitersNeitherPollNorStampede(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		backend := &counting{node: nodetest.Start(t, node.Config{})}
+		backend := &distant{node: nodetest.Start(t, node.Config{})}
 		l := calls.New(backend, nil)
 		var waiters sync.WaitGroup
 		for range 100 {
@@ -50,12 +39,14 @@ func TestWaitersNeitherPollNorStampede(t *testing.T) {
 
 // distant answers after a round trip, or fails after it once it is down.
 type distant struct {
-	node *node.Node
-	trip time.Duration
-	down atomic.Bool
+	node  *node.Node
+	trip  time.Duration
+	down  atomic.Bool
+	asked atomic.Int64
 }
 
 func (d *distant) travel(ctx context.Context) error {
+	d.asked.Add(1)
 	select {
 	case <-time.After(d.trip):
 	case <-ctx.Done():
@@ -83,6 +74,12 @@ func (d *distant) All(ctx context.Context, reqs []ringfence.Request) (ringfence.
 
 func limited(key, limit string) ringfence.Request {
 	return ringfence.Request{Key: key, Limits: limitertest.Limits(limit)}
+}
+
+func within(t *testing.T, d time.Duration) context.Context {
+	ctx, cancel := context.WithTimeout(t.Context(), d)
+	t.Cleanup(cancel)
+	return ctx
 }
 
 func exhaust(t *testing.T, n *node.Node, req ringfence.Request) {
@@ -223,10 +220,57 @@ func TestArrivalAtADrainingQueueIsNotTurnedAway(t *testing.T) {
 		exhaust(t, backend.node, total)
 		defer queueUp(t, l, 800, total)()
 		time.Sleep(262 * time.Millisecond)
-		ctx, cancel := context.WithTimeout(t.Context(), 500*time.Millisecond)
-		defer cancel()
-		_, err := l.Wait(ctx, total)
+		_, err := l.Wait(within(t, 500*time.Millisecond), total)
 		assert.NoError(t, err)
+	})
+}
+
+func TestArrivalAfterAResetIsNotGivenTheOldDenial(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		backend, req := &distant{node: nodetest.Start(t, node.Config{}), trip: time.Millisecond}, limited("k", "100/h")
+		l := calls.New(backend, nil)
+		exhaust(t, backend.node, req)
+		defer queueUp(t, l, 30, req)()
+		_, err := l.Reset(t.Context(), req)
+		require.NoError(t, err)
+		time.Sleep(10 * backend.trip)
+		_, err = l.Wait(within(t, time.Second), req)
+		assert.NoError(t, err)
+	})
+}
+
+func TestWaiterThatIsAskingIsNotCountedTwice(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		backend, req := &distant{node: nodetest.Start(t, node.Config{}), trip: 10 * time.Millisecond}, limited("k", "1/s")
+		l := calls.New(backend, nil)
+		exhaust(t, backend.node, req)
+		defer queueUp(t, l, 1, req)()
+		time.Sleep(time.Second + backend.trip/2)
+		_, err := l.Wait(within(t, 1500*time.Millisecond), req)
+		assert.NoError(t, err)
+	})
+}
+
+func TestCostThatNoLimitCouldAdmitIsNotQueued(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		n, req := nodetest.Start(t, node.Config{}), ringfence.Request{Key: "k", Cost: 100, Limits: limitertest.Limits("10/s", "100/min")}
+		_, err := n.Record(t.Context(), req)
+		require.NoError(t, err)
+		req.Cost = 1
+		defer queueUp(t, n, 1, req)()
+		dear := req
+		dear.Cost = 11
+		_, err = n.Wait(within(t, time.Second), dear)
+		assert.ErrorIs(t, err, ringfence.ErrCostTooHigh)
+	})
+}
+
+func TestOtherLimitsOnAKeyHaveAQueueOfTheirOwn(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		n, slow, brisk := nodetest.Start(t, node.Config{}), limited("k", "1/min"), limited("k", "9/s")
+		exhaust(t, n, brisk)
+		defer queueUp(t, n, 1, slow)()
+		assert.Less(t, queueUp(t, n, 1, brisk)()[0], time.Second)
 	})
 }
 
@@ -244,9 +288,7 @@ func TestTryJustBeforeTheDeadlineIsExact(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		backend, slot := &hasty{distant{node: nodetest.Start(t, node.Config{}), trip: 5 * time.Millisecond}}, limited("k", "1 in flight")
 		exhaust(t, backend.node, slot)
-		ctx, cancel := context.WithTimeout(t.Context(), 107*time.Millisecond)
-		defer cancel()
-		_, err := calls.New(backend, nil).Wait(ctx, slot)
+		_, err := calls.New(backend, nil).Wait(within(t, 107*time.Millisecond), slot)
 		assert.ErrorIs(t, err, ringfence.ErrWaitTooLong)
 	})
 }
