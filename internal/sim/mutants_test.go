@@ -14,6 +14,9 @@ import (
 	"github.com/stretchr/testify/require"
 )
 
+// A missing safeguard also breaks other checks, and which seed fails first is a race.
+const overLimit = `[1-9]\d* over the limit`
+
 type edit struct{ file, from, to string }
 
 // The simulator must catch a protocol that lacks any one of its safeguards. Each
@@ -32,9 +35,9 @@ func TestMissingSafeguardsAreCaught(t *testing.T) {
 		},
 	} {
 		t.Run(name, func(t *testing.T) {
-			output, err := exec.Command("go", "test", "-overlay", overlay(t, edits), "-run", "TestWild", "-seeds", "3000", "-failures", "1").CombinedOutput()
+			output, err := exec.Command("go", "test", "-overlay", overlay(t, edits), "-run", "TestWild", "-seeds", "3000", "-until", overLimit).CombinedOutput()
 			require.Error(t, err)
-			assert.Regexp(t, `[1-9]\d* over the limit`, string(output))
+			assert.Regexp(t, overLimit, string(output))
 			t.Log(string(output))
 		})
 	}

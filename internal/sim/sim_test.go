@@ -3,6 +3,8 @@ package sim
 import (
 	"errors"
 	"flag"
+	"fmt"
+	"regexp"
 	"runtime"
 	"strings"
 	"sync"
@@ -19,7 +21,7 @@ import (
 var (
 	seeds    = flag.Uint64("seeds", 150, "how many seeds each of TestGentle and TestWild runs")
 	onlySeed = flag.Uint64("seed", 0, "run this seed alone, and print its log")
-	failures = flag.Uint64("failures", 8, "stop after this many seeds have failed")
+	until    = flag.String("until", "", "stop at the first seed whose failure matches this pattern")
 	large    = flag.Int("nodes", 20, "the size of the cluster in TestLarge")
 )
 
@@ -32,16 +34,19 @@ func runSeeds(t *testing.T, run func(seed uint64) *world) {
 		return
 	}
 	var (
-		workers                sync.WaitGroup
-		next, failed, conceded atomic.Uint64
+		workers        sync.WaitGroup
+		next, conceded atomic.Uint64
+		found          atomic.Bool
 	)
+	sought := regexp.MustCompile(*until)
 	for range runtime.GOMAXPROCS(0) {
 		workers.Go(func() {
-			for seed := next.Add(1); seed <= *seeds && failed.Load() < *failures; seed = next.Add(1) {
+			for seed := next.Add(1); seed <= *seeds && !found.Load(); seed = next.Add(1) {
 				w := run(seed)
-				if len(w.errs) > 0 {
-					failed.Add(1)
-					t.Errorf("-run %s -seed %d: %.300v", t.Name(), seed, errors.Join(w.errs...))
+				if err := errors.Join(w.errs...); err != nil {
+					failure := fmt.Sprintf("%.300v", err)
+					t.Errorf("-run %s -seed %d: %s", t.Name(), seed, failure)
+					found.CompareAndSwap(false, sought.MatchString(failure))
 				}
 				if !w.oneHistory() {
 					conceded.Add(1)
