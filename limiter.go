@@ -142,7 +142,7 @@ const (
 	MaxNameBytes = 256
 	MaxLimits    = 8
 	MaxBatch     = 100    // requests in one AllowAll or AllowEach
-	MaxWaiters   = 10_000 // on one key; ten times as many in all
+	MaxWaiters   = 10_000 // in one queue; ten times as many in all
 	MaxBuckets   = 100_000
 	MinWindow    = time.Millisecond
 	MaxWindow    = 366 * 24 * time.Hour

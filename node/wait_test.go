@@ -37,18 +37,12 @@ func wait(ctx context.Context, n *node.Node, reqs ...ringfence.Request) <-chan w
 	return result
 }
 
-func within(t *testing.T, d time.Duration) context.Context {
-	ctx, cancel := context.WithTimeout(t.Context(), d)
-	t.Cleanup(cancel)
-	return ctx
-}
-
 func TestWaitersThatFailTakeNothing(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		n := nodetest.Start(t, node.Config{Rules: rule("1/min")})
 		spend(t, n, "k", 1)
 		cancelled, cancel := context.WithCancel(t.Context())
-		first, second, third := wait(within(t, 25*time.Second), n, key("k")), wait(cancelled, n, key("k")), wait(t.Context(), n, key("k"))
+		first, second, third := wait(nodetest.Within(t, 25*time.Second), n, key("k")), wait(cancelled, n, key("k")), wait(t.Context(), n, key("k"))
 		w := <-first
 		require.ErrorIs(t, w.err, ringfence.ErrWaitTooLong)
 		assert.Zero(t, w.after)
@@ -72,10 +66,10 @@ func TestWaitersPassInArrivalOrderAndKnowTheirTurn(t *testing.T) {
 		for range 4 {
 			waiters = append(waiters, wait(t.Context(), n, key("k")))
 		}
-		late := <-wait(within(t, 17500*time.Millisecond), n, key("k"))
+		late := <-wait(nodetest.Within(t, 17500*time.Millisecond), n, key("k"))
 		require.ErrorIs(t, late.err, ringfence.ErrWaitTooLong)
 		assert.Equal(t, []time.Duration{0, 18 * time.Second}, []time.Duration{late.after, late.RetryAfter})
-		waiters = append(waiters, wait(within(t, 18500*time.Millisecond), n, key("k")))
+		waiters = append(waiters, wait(nodetest.Within(t, 18500*time.Millisecond), n, key("k")))
 		for i, seconds := range []time.Duration{7, 8, 9, 17, 18} {
 			w := <-waiters[i]
 			require.NoError(t, w.err)
@@ -144,11 +138,11 @@ func TestDoomedWaitersDoNotFillTheTotalsQueue(t *testing.T) {
 		<-wait(t.Context(), n, total)
 		first := wait(t.Context(), n, total)
 		for range 30 {
-			w := <-wait(within(t, time.Minute), n, total, key("noisy"))
+			w := <-wait(nodetest.Within(t, time.Minute), n, total, key("noisy"))
 			require.ErrorIs(t, w.err, ringfence.ErrWaitTooLong)
 			require.Equal(t, time.Hour, w.RetryAfter)
 		}
-		require.NoError(t, (<-wait(within(t, 1500*time.Millisecond), n, total, key("quiet"))).err)
+		require.NoError(t, (<-wait(nodetest.Within(t, 1500*time.Millisecond), n, total, key("quiet"))).err)
 		assert.Equal(t, time.Second, (<-first).after)
 	})
 }
@@ -160,12 +154,12 @@ func TestQueueHoldsBackOnlyThoseUnderItsLimit(t *testing.T) {
 		first := wait(t.Context(), n, key("k"))
 		shadow, roomier := key("k"), key("k")
 		shadow.Shadow, roomier.Limits = true, limitertest.Limits("9/h")
-		require.NoError(t, (<-wait(within(t, time.Second), n, shadow)).err)
-		require.NoError(t, (<-wait(within(t, time.Second), n, roomier)).err)
+		require.NoError(t, (<-wait(nodetest.Within(t, time.Second), n, shadow)).err)
+		require.NoError(t, (<-wait(nodetest.Within(t, time.Second), n, roomier)).err)
 
 		time.Sleep(time.Second)
 		require.NoError(t, n.SetRules(rule("1000/h")))
-		require.NoError(t, (<-wait(within(t, time.Second), n, key("k"))).err)
+		require.NoError(t, (<-wait(nodetest.Within(t, time.Second), n, key("k"))).err)
 		assert.Equal(t, time.Second, (<-first).after)
 	})
 }

@@ -145,15 +145,10 @@ func TestPoliciesWithoutRedis(t *testing.T) {
 		{Name: "allow", Limits: limits, OnDegraded: ringfence.Allow}, {Name: "local", Limits: limits, Scope: ringfence.Local},
 	}})
 	defer silent.Close()
-	within := func() context.Context {
-		ctx, cancel := context.WithTimeout(t.Context(), 100*time.Millisecond)
-		t.Cleanup(cancel)
-		return ctx
-	}
 	for rule, want := range map[string]int{"share": 2, "deny": 0, "allow": 7, "local": 6} {
 		admitted := 0
 		for range 7 {
-			d, err := l.Allow(within(), ringfence.Request{Rule: rule, Key: "k"})
+			d, err := l.Allow(nodetest.Within(t, 100*time.Millisecond), ringfence.Request{Rule: rule, Key: "k"})
 			require.NoError(t, err)
 			if assert.Equal(t, rule != "local", d.Degraded); d.Allowed {
 				admitted++
@@ -161,7 +156,7 @@ func TestPoliciesWithoutRedis(t *testing.T) {
 		}
 		assert.Equal(t, want, admitted, rule)
 	}
-	_, err = l.Refund(within(), ringfence.Request{Rule: "share", Key: "k"})
+	_, err = l.Refund(nodetest.Within(t, 100*time.Millisecond), ringfence.Request{Rule: "share", Key: "k"})
 	assert.ErrorIs(t, err, ringfence.ErrUnavailable)
 }
 

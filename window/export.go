@@ -91,7 +91,8 @@ func (rec *record) appendPatch(b *wire.Buffer, patch []byte) {
 	b.Bytes(patch)
 }
 
-// Import merges a chunk that Export wrote.
+// Import merges a chunk that Export wrote. Unlike Merge it keeps what has run out of
+// a key, whose live segments may come in the next chunk.
 func (t *Table) Import(now Micros, chunk []byte) error {
 	r := wire.NewReader(chunk)
 	for r.More() {

@@ -89,10 +89,12 @@ func TestRepeatedEndSparesALogThatWasStartedAgain(t *testing.T) {
 	commit(t, owner, backup, start, long)
 	var ending []byte
 	owner.Apply(now, short, &ending)
-	for _, pause := range []window.Micros{0, 1100 * ms} {
-		_, err := backup.Merge(now+pause, "r", "k", ending)
-		require.NoError(t, err)
-		commit(t, owner, backup, now, costing(long, 9))
-	}
-	assert.Zero(t, left(backup, now+1100*ms, long))
+	_, err := backup.Merge(now, "r", "k", ending)
+	require.NoError(t, err)
+	commit(t, owner, backup, now, costing(long, 9))
+
+	now += 1100 * ms
+	_, err = backup.Merge(now, "r", "k", ending)
+	require.NoError(t, err)
+	assert.Zero(t, left(backup, now, long))
 }

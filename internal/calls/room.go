@@ -51,21 +51,21 @@ func (r *room) ahead(w *waiter) int {
 func (r *room) giveWay(w *waiter) (*place, error) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	blocker := r.ahead(w)
-	if q := w.queue; blocker < 0 && q != nil && q.first() != w && !w.called {
+	if blocker := r.ahead(w); blocker >= 0 {
+		q := r.queues[nameOf(&w.reqs[blocker])]
+		if w.queue == nil && time.Since(q.deniedAt) > trustDenialFor {
+			q.first().wake()
+		}
+		r.remove(w)
+		return r.enter(w, q, blocker)
+	}
+	if q := w.queue; q != nil && q.first() != w && !w.called {
 		// An earlier arrival has come over from another queue, and has the turn.
 		r.withdrawStandIn(w)
 		q.first().wake()
 		return w.place(), nil
-	} else if blocker < 0 {
-		return nil, nil
 	}
-	q := r.queues[nameOf(&w.reqs[blocker])]
-	if w.queue == nil && time.Since(q.deniedAt) > trustDenialFor {
-		q.first().wake()
-	}
-	r.remove(w)
-	return r.enter(w, q, blocker)
+	return nil, nil
 }
 
 // denied moves a waiter to the queue of the key that denied it, so that it never

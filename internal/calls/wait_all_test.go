@@ -44,7 +44,7 @@ func TestWaiterOnTwoBusyKeysIsNotStarved(t *testing.T) {
 			defer keepBusy(t, n, a)()
 			defer keepBusy(t, n, b)()
 			time.Sleep(3 * time.Second)
-			_, err := n.WaitAll(within(t, time.Minute), a, b)
+			_, err := n.WaitAll(nodetest.Within(t, time.Minute), a, b)
 			assert.NoError(t, err, limits)
 		})
 	}
@@ -89,7 +89,7 @@ func TestEarlierWaiterKeepsItsTurnInAnotherQueue(t *testing.T) {
 func TestBacklogThatMovesBetweenKeysAsksInProportion(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		const count = 300
-		backend, ctx := &distant{node: nodetest.Start(t, node.Config{})}, within(t, time.Hour)
+		backend, ctx := &distant{node: nodetest.Start(t, node.Config{})}, nodetest.Within(t, time.Hour)
 		l := calls.New(backend, nil)
 		var waiters sync.WaitGroup
 		for range count {
@@ -124,7 +124,7 @@ func TestBusySlotDoesNotHideAHopelessWait(t *testing.T) {
 		n, slot, rate, began := nodetest.Start(t, node.Config{}), limited("slot", "1 in flight"), limited("rate", "1/20s"), time.Now()
 		exhaust(t, n, slot)
 		exhaust(t, n, rate)
-		_, err := n.WaitAll(within(t, 5*time.Second), slot, rate)
+		_, err := n.WaitAll(nodetest.Within(t, 5*time.Second), slot, rate)
 		require.ErrorIs(t, err, ringfence.ErrWaitTooLong)
 		assert.Zero(t, time.Since(began))
 	})
@@ -136,7 +136,7 @@ func TestFailedWaitDescribesEveryKey(t *testing.T) {
 		exhaust(t, n, total)
 		exhaust(t, n, vendor)
 		defer queueUp(t, n, 1, total)()
-		ds, err := n.WaitAll(within(t, time.Minute), total, vendor)
+		ds, err := n.WaitAll(nodetest.Within(t, time.Minute), total, vendor)
 		require.ErrorIs(t, err, ringfence.ErrWaitTooLong)
 		assert.Equal(t, []int64{2, 1}, []int64{ds[0].Limit, ds[1].Limit})
 	})
@@ -149,7 +149,7 @@ func TestEveryWaiterOnRandomKeysPassesOrIsCancelled(t *testing.T) {
 		synctest.Test(t, func(t *testing.T) {
 			random, n := rand.New(rand.NewPCG(seed, 0)), nodetest.Start(t, node.Config{})
 			l := calls.New(&distant{node: n, trip: time.Duration(seed%4) * 20 * time.Millisecond}, nil)
-			patient, hasty := within(t, 10*time.Minute), within(t, 7*time.Second)
+			patient, hasty := nodetest.Within(t, 10*time.Minute), nodetest.Within(t, 7*time.Second)
 			var waiters sync.WaitGroup
 			for range 40 {
 				var reqs []ringfence.Request

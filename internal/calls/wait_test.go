@@ -76,12 +76,6 @@ func limited(key, limit string) ringfence.Request {
 	return ringfence.Request{Key: key, Limits: limitertest.Limits(limit)}
 }
 
-func within(t *testing.T, d time.Duration) context.Context {
-	ctx, cancel := context.WithTimeout(t.Context(), d)
-	t.Cleanup(cancel)
-	return ctx
-}
-
 func exhaust(t *testing.T, n *node.Node, req ringfence.Request) {
 	req.Cost = req.Limits[0].Count
 	d, err := n.Allow(t.Context(), req)
@@ -220,7 +214,7 @@ func TestArrivalAtADrainingQueueIsNotTurnedAway(t *testing.T) {
 		exhaust(t, backend.node, total)
 		defer queueUp(t, l, 800, total)()
 		time.Sleep(262 * time.Millisecond)
-		_, err := l.Wait(within(t, 500*time.Millisecond), total)
+		_, err := l.Wait(nodetest.Within(t, 500*time.Millisecond), total)
 		assert.NoError(t, err)
 	})
 }
@@ -234,7 +228,7 @@ func TestArrivalAfterAResetIsNotGivenTheOldDenial(t *testing.T) {
 		_, err := l.Reset(t.Context(), req)
 		require.NoError(t, err)
 		time.Sleep(10 * backend.trip)
-		_, err = l.Wait(within(t, time.Second), req)
+		_, err = l.Wait(nodetest.Within(t, time.Second), req)
 		assert.NoError(t, err)
 	})
 }
@@ -246,7 +240,7 @@ func TestWaiterThatIsAskingIsNotCountedTwice(t *testing.T) {
 		exhaust(t, backend.node, req)
 		defer queueUp(t, l, 1, req)()
 		time.Sleep(time.Second + backend.trip/2)
-		_, err := l.Wait(within(t, 1500*time.Millisecond), req)
+		_, err := l.Wait(nodetest.Within(t, 1500*time.Millisecond), req)
 		assert.NoError(t, err)
 	})
 }
@@ -260,7 +254,7 @@ func TestCostThatNoLimitCouldAdmitIsNotQueued(t *testing.T) {
 		defer queueUp(t, n, 1, req)()
 		dear := req
 		dear.Cost = 11
-		_, err = n.Wait(within(t, time.Second), dear)
+		_, err = n.Wait(nodetest.Within(t, time.Second), dear)
 		assert.ErrorIs(t, err, ringfence.ErrCostTooHigh)
 	})
 }
@@ -288,7 +282,7 @@ func TestTryJustBeforeTheDeadlineIsExact(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		backend, slot := &hasty{distant{node: nodetest.Start(t, node.Config{}), trip: 5 * time.Millisecond}}, limited("k", "1 in flight")
 		exhaust(t, backend.node, slot)
-		_, err := calls.New(backend, nil).Wait(within(t, 107*time.Millisecond), slot)
+		_, err := calls.New(backend, nil).Wait(nodetest.Within(t, 107*time.Millisecond), slot)
 		assert.ErrorIs(t, err, ringfence.ErrWaitTooLong)
 	})
 }

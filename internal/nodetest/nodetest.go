@@ -21,6 +21,13 @@ import (
 // Patience is how long a test waits for a condition before it fails.
 const Patience = time.Minute
 
+// Within returns a context that ends after d, or with the test.
+func Within(t testing.TB, d time.Duration) context.Context {
+	ctx, cancel := context.WithTimeout(t.Context(), d)
+	t.Cleanup(cancel)
+	return ctx
+}
+
 // Start starts one node as configured, and closes it with the test.
 func Start(t testing.TB, cfg node.Config) *node.Node {
 	t.Helper()
@@ -42,8 +49,7 @@ func Cluster(t testing.TB, size int, cfg node.Config) (nodes []*node.Node) {
 			cfg.Join = []string{nodes[0].Addr()}
 		}
 	}
-	ctx, cancel := context.WithTimeout(t.Context(), Patience)
-	defer cancel()
+	ctx := Within(t, Patience)
 	for _, n := range nodes {
 		require.NoError(t, n.WaitReady(ctx))
 	}

@@ -46,7 +46,9 @@ func runSeeds(t *testing.T, run func(seed uint64) *world) {
 				if err := errors.Join(w.errs...); err != nil {
 					failure := fmt.Sprintf("%.300v", err)
 					t.Errorf("-run %s -seed %d: %s", t.Name(), seed, failure)
-					found.CompareAndSwap(false, sought.MatchString(failure))
+					if sought.MatchString(failure) {
+						found.Store(true)
+					}
 				}
 				if !w.oneHistory() {
 					conceded.Add(1)
