@@ -24,8 +24,8 @@ type Rule struct {
 
 // An Override gives some keys other limits than the rule's.
 type Override struct {
-	// Key is an exact key or, if it ends in "*", a prefix. An exact key wins,
-	// then the longest prefix.
+	// Key is an exact key, a range of addresses like "192.0.2.0/24" or, if it ends in
+	// "*", a prefix. An exact key wins, then the narrowest range, then the longest prefix.
 	Key    string
 	Limits []Limit
 	// Unlimited admits everything and counts nothing.

@@ -32,6 +32,9 @@ func ParseLimit(text string) (Limit, error) {
 }
 
 func parseLimit(spelled string) (l Limit, err error) {
+	if err := checkUnitIsPlain(spelled); err != nil {
+		return l, err
+	}
 	text := strings.ToLower(spelled)
 	// A zone's name comes last, and keeps its capitals.
 	if words := strings.Fields(spelled); len(words) > 2 && strings.EqualFold(words[len(words)-2], "in") && strings.Contains(text, "calendar") {
@@ -85,6 +88,9 @@ func ParseCount(text string) (int64, error) {
 // ParseWindow reads a length of time such as "s", "500ms", "1.5 hours", "1h30m"
 // or "30d". A month is 30 days and a year 365.
 func ParseWindow(text string) (time.Duration, error) {
+	if err := checkUnitIsPlain(text); err != nil {
+		return 0, err
+	}
 	rest := strings.ToLower(strings.TrimSpace(text))
 	if unit, ok := unitLength(rest); ok {
 		return unit, nil
@@ -112,6 +118,14 @@ func ParseWindow(text string) (time.Duration, error) {
 		return 0, fmt.Errorf("window %q is not a whole number of milliseconds", text)
 	}
 	return time.Duration(total.Num().Int64()) * time.Millisecond, nil
+}
+
+// checkUnitIsPlain refuses a capital M, which is a month to many tools and a minute to others.
+func checkUnitIsPlain(text string) error {
+	if words := strings.FieldsFunc(text, func(r rune) bool { return !unicode.IsLetter(r) }); len(words) > 0 && words[len(words)-1] == "M" {
+		return errors.New("the unit M is ambiguous; write min or month")
+	}
+	return nil
 }
 
 func unitLength(name string) (time.Duration, bool) {

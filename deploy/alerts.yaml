@@ -42,3 +42,15 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: "{{ $labels.instance }} cannot load its rules, and runs on older ones."
+      - alert: RingfenceCertificateStale
+        expr: ringfence_certificate_stale == 1
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.instance }} cannot load its certificate, and serves an older one."
+      - alert: RingfenceGatewayNotLimited
+        expr: sum by (job, cause) (rate(ringfence_setup_faults_total{cause=~"bad_token|bad_request|unknown_domain"}[5m])) > 0
+        for: 5m
+        labels: {severity: critical}
+        annotations:
+          summary: "A gateway's calls get no decision, and it may be letting everything pass: {{ $labels.cause }}"

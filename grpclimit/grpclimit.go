@@ -21,6 +21,7 @@ import (
 	"google.golang.org/protobuf/types/known/durationpb"
 
 	"github.com/ringfence-go/ringfence"
+	"github.com/ringfence-go/ringfence/internal/alarm"
 	"github.com/ringfence-go/ringfence/internal/calls"
 	"github.com/ringfence-go/ringfence/internal/clientaddr"
 )
@@ -29,24 +30,40 @@ import (
 // count, under the key "(none)", so that none escapes the limit.
 type KeyFunc func(ctx context.Context, method string) string
 
-// ClientAddr keys by the client's address, and an IPv6 client by its /64.
-// x-forwarded-for is believed only as far back as the given proxies wrote it.
-func ClientAddr(trustedProxies ...netip.Prefix) KeyFunc {
-	proxies := clientaddr.Proxies(slices.Clone(trustedProxies))
+// A Client says how to find the address that a call is from.
+type Client struct {
+	// TrustedProxies are the peers whose Header is believed.
+	TrustedProxies []netip.Prefix
+	// Header is the metadata field where they write the client's address. Empty means x-forwarded-for.
+	Header string
+	// IPv6Prefix is how many leading bits tell IPv6 clients apart, from 1 to 128.
+	// Anything else means 64.
+	IPv6Prefix int
+}
+
+// Addr keys by the rightmost address that is not a trusted proxy's.
+func (c Client) Addr() KeyFunc {
+	c.TrustedProxies = slices.Clone(c.TrustedProxies)
+	finder := clientaddr.Finder(c)
 	return func(ctx context.Context, _ string) string {
 		p, ok := peer.FromContext(ctx)
 		if !ok {
 			return ""
 		}
-		return proxies.Key(p.Addr.String(), metadata.ValueFromIncomingContext(ctx, "x-forwarded-for"))
+		return finder.Find(p.Addr.String(), metadata.ValueFromIncomingContext(ctx, finder.HeaderName()), alarm.From(ctx))
 	}
 }
 
-// Metadata keys by the first value of a metadata field.
+// ClientAddr is [Client.Addr] for proxies that write x-forwarded-for.
+func ClientAddr(trustedProxies ...netip.Prefix) KeyFunc {
+	return Client{TrustedProxies: trustedProxies}.Addr()
+}
+
+// Metadata keys by the first value of a metadata field, and by the /64 if that is an IPv6 address.
 func Metadata(name string) KeyFunc {
 	return func(ctx context.Context, _ string) string {
 		if values := metadata.ValueFromIncomingContext(ctx, name); len(values) > 0 {
-			return values[0]
+			return clientaddr.Finder{}.KeyOfText(values[0])
 		}
 		return ""
 	}
@@ -78,12 +95,13 @@ type Config struct {
 type guard struct {
 	Config
 	limiter    ringfence.Limiter
+	alarms     *alarm.Board
 	complaints rate.Sometimes
 }
 
 func newGuard(l ringfence.Limiter, cfg Config) *guard {
 	cfg.Logger = cmp.Or(cfg.Logger, slog.Default())
-	return &guard{cfg, l, rate.Sometimes{Interval: 10 * time.Second}}
+	return &guard{cfg, l, alarm.NewBoard(cfg.Logger), rate.Sometimes{Interval: 10 * time.Second}}
 }
 
 // Unary answers RESOURCE_EXHAUSTED, with a RetryInfo, to calls over a limit. It
@@ -117,7 +135,7 @@ func (g *guard) admit(ctx context.Context, method string) (release func(), err e
 	if strings.HasPrefix(method, "/grpc.health.v1.Health/") {
 		return func() {}, nil
 	}
-	reqs := g.requests(ctx, method)
+	reqs := g.requests(alarm.With(ctx, g.alarms), method)
 	ds, err := g.ask(ctx, reqs)
 	switch {
 	case err == nil && ds.Allowed():

@@ -197,3 +197,30 @@ func TestResponseWithoutABodyHoldsNoSlot(t *testing.T) {
 	assert.Equal(t, 200, get(guard(n, httplimit.Config{}, httplimit.Check{Rule: "r"}), "/").Code)
 	assert.NoError(t, res.Body.Close())
 }
+
+func ExampleNewMatcher() {
+	posts, _ := httplimit.NewMatcher(httplimit.Match{Paths: []string{"/users/{id}/posts"}}, httplimit.Match{Methods: []string{"GET"}})
+	checks := []httplimit.Check{{Rule: "writes", Match: posts, Key: httplimit.Param("id")}}
+	for _, method := range []string{"POST", "GET"} {
+		for _, req := range httplimit.Requests(checks, httptest.NewRequest(method, "/users/ann/posts", nil)) {
+			fmt.Println(method, req.Rule, req.Key)
+		}
+	}
+	// Output: POST writes ann
+}
+
+func TestPreflightsPassAndMissingKeysAreLoggedOnce(t *testing.T) {
+	var log strings.Builder
+	h := httplimit.Middleware(limitedTo(t, "1/min"), httplimit.Config{Logger: slog.New(slog.NewTextHandler(&log, nil)), Checks: []httplimit.Check{
+		{Rule: "r", Key: httplimit.Header("X-Api-Key")},
+	}})(http.NotFoundHandler())
+	for range 5 {
+		w, r := httptest.NewRecorder(), httptest.NewRequest(http.MethodOptions, "/", nil)
+		r.Header.Set("Access-Control-Request-Method", "PUT")
+		h.ServeHTTP(w, r)
+		assert.Equal(t, 404, w.Code)
+	}
+	assert.Empty(t, log.String())
+	assert.Equal(t, []int{404, 429}, []int{get(h, "/").Code, get(h, "/").Code})
+	assert.Equal(t, 1, strings.Count(log.String(), "lacks its key"))
+}

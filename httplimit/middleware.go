@@ -12,18 +12,10 @@ import (
 	"golang.org/x/time/rate"
 
 	"github.com/ringfence-go/ringfence"
+	"github.com/ringfence-go/ringfence/internal/alarm"
 	"github.com/ringfence-go/ringfence/internal/calls"
 	"github.com/ringfence-go/ringfence/internal/headers"
 )
-
-// A Check is one rule that requests must pass.
-type Check struct {
-	Rule string
-	// Key says whose quota it is. Nil means one count for all requests.
-	Key KeyFunc
-	// Cost weighs a request. Nil means 1.
-	Cost func(*http.Request) int64
-}
 
 // Config describes a middleware.
 type Config struct {
@@ -37,34 +29,26 @@ type Config struct {
 	// FailOpen serves requests when the limiter is closed or, for a remote client,
 	// out of reach. Otherwise they get 503. A wrong rule or token always gives 500.
 	FailOpen bool
-	// Logger is told of errors, sparingly. Nil means slog.Default().
+	// Logger is told, sparingly, of errors and of requests that lack a key or an address.
+	// Nil means slog.Default().
 	Logger *slog.Logger
-}
-
-func requests(checks []Check, r *http.Request) []ringfence.Request {
-	reqs := make([]ringfence.Request, len(checks))
-	for i, c := range checks {
-		reqs[i] = ringfence.Request{Rule: c.Rule, Key: "all"}
-		if c.Key != nil {
-			reqs[i].Key = calls.FitKey(c.Key(r))
-		}
-		if c.Cost != nil {
-			reqs[i].Cost = c.Cost(r)
-		}
-	}
-	return calls.Distinct(reqs)
 }
 
 // Middleware answers 429 with Retry-After to requests over a limit, and sets the
 // RateLimit and X-RateLimit headers. It holds a slot while the handler runs.
 func Middleware(l ringfence.Limiter, cfg Config) func(http.Handler) http.Handler {
 	logger, complaints := cmp.Or(cfg.Logger, slog.Default()), &rate.Sometimes{Interval: 10 * time.Second}
+	alarms := alarm.NewBoard(logger)
 	if cfg.Denied == nil {
 		cfg.Denied = statusHandler(http.StatusTooManyRequests)
 	}
 	return func(next http.Handler) http.Handler {
 		return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
-			reqs := requests(cfg.Checks, r)
+			reqs := Requests(cfg.Checks, r.WithContext(alarm.With(r.Context(), alarms)))
+			if len(reqs) == 0 && len(cfg.Checks) > 0 {
+				next.ServeHTTP(w, r)
+				return
+			}
 			ds, err := calls.AllowWithin(r.Context(), l, cfg.MaxWait, reqs...)
 			if err != nil {
 				if r.Context().Err() == nil {

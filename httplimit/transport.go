@@ -27,7 +27,10 @@ type transport struct {
 }
 
 func (t *transport) RoundTrip(r *http.Request) (*http.Response, error) {
-	reqs := requests(t.checks, r)
+	reqs := Requests(t.checks, r)
+	if len(reqs) == 0 && len(t.checks) > 0 {
+		return t.base.RoundTrip(r)
+	}
 	ds, err := t.limiter.WaitAll(r.Context(), reqs...)
 	if err != nil {
 		if r.Body != nil {

@@ -60,7 +60,7 @@ func TestCommandLine(t *testing.T) {
 		{[]string{"serve", "redis://:password@127.0.0.1:1"}, 2, "redis://…@127.0.0.1:1"},
 		{[]string{"peek", "r", "M\xfcller", "--http", "127.0.0.1:1"}, 1, "not UTF-8"},
 		{[]string{"check", writeFile(t, "v6.yaml", `rules: [{name: r, limits: 1/s, key: client_address, overrides: {"::1": 2/s}}]`)}, 0, "as its /64"},
-		{[]string{"check", writeFile(t, "id.yaml", `rules: [{name: r, limits: 1/s, match: {path: "/users/:id"}}]`)}, 1, "no wildcard, parameter"},
+		{[]string{"check", writeFile(t, "id.yaml", `rules: [{name: r, limits: 1/s, match: {path: "/users/:id"}}]`)}, 1, "like /users/{id}"},
 		{append(anyPorts, "--secret-file", writeFile(t, "secret", "short\n")), 1, "needs 16 or more"},
 		{append(anyPorts, "--token-file", writeFile(t, "token", "\n")), 1, "is empty"},
 	} {

@@ -3,7 +3,12 @@
 package integration
 
 import (
+	"crypto/ed25519"
+	"crypto/tls"
+	"crypto/x509"
+	"encoding/pem"
 	"fmt"
+	"math/big"
 	"os"
 	"path/filepath"
 	"strings"
@@ -79,4 +84,45 @@ func TestReloadKeepsCounts(t *testing.T) {
 	reloads := strings.Count(f.Logs(), "reloaded")
 	require.NoError(t, p.Signal(syscall.SIGHUP))
 	require.Eventually(t, func() bool { return strings.Count(f.Logs(), "reloaded") > reloads }, time.Minute, 20*time.Millisecond)
+}
+
+func TestCertificateIsReloaded(t *testing.T) {
+	t.Parallel()
+	f := newFleet(t, "rules: []")
+	_, key, err := ed25519.GenerateKey(nil)
+	require.NoError(t, err)
+	keyBytes, err := x509.MarshalPKCS8PrivateKey(key)
+	require.NoError(t, err)
+	write := func(name, kind string, der []byte) {
+		require.NoError(t, os.WriteFile(filepath.Join(f.Dir, name), pem.EncodeToMemory(&pem.Block{Type: kind, Bytes: der}), 0o600))
+	}
+	issue := func(serial int64) {
+		template := &x509.Certificate{SerialNumber: big.NewInt(serial)}
+		der, err := x509.CreateCertificate(nil, template, template, key.Public(), key)
+		require.NoError(t, err)
+		write("cert", "CERTIFICATE", der)
+	}
+	write("key", "PRIVATE KEY", keyBytes)
+	issue(1)
+	f.Flags = []string{"--tls-cert", "cert", "--tls-key", "key"}
+	p, err := f.Start(f.NewHost("a"))
+	require.NoError(t, err)
+	serves := func(serial int64) {
+		for _, addr := range []string{p.HTTP, p.GRPC} {
+			require.Eventually(t, func() bool {
+				conn, err := tls.Dial("tcp", addr, &tls.Config{InsecureSkipVerify: true, NextProtos: []string{"h2"}})
+				if err != nil {
+					return false
+				}
+				defer conn.Close()
+				return conn.ConnectionState().PeerCertificates[0].SerialNumber.Int64() == serial
+			}, time.Minute, 20*time.Millisecond)
+		}
+	}
+	serves(1)
+	issue(2)
+	serves(2)
+	write("cert", "CERTIFICATE", []byte("broken"))
+	require.Eventually(t, func() bool { return strings.Contains(f.Logs(), "keeping the old certificate") }, time.Minute, 20*time.Millisecond)
+	serves(2)
 }

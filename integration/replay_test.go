@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"compress/gzip"
 	"encoding/json"
+	"fmt"
 	"os/exec"
 	"path/filepath"
 	"strings"
@@ -64,13 +65,22 @@ func TestReplay(t *testing.T) {
 	assert.Contains(t, string(output), `line 7 of standard input`)
 	assert.NotContains(t, string(output), "\x1b")
 
+	const viaBalancer = `10.0.0.1 - - [01/Mar/2030:10:00:20 +0000] "GET / HTTP/1.1" 200 5 "-" "curl" "192.0.2.%d"` + "\n"
+	balanced := writeFile(t, "balanced", fmt.Sprintf(viaBalancer+viaBalancer, 1, 2))
+	assert.Equal(t, 2, replayed(t, "--limit", "1/s", "--client-field", "last", balanced).Clients)
+	assert.Equal(t, 1, replayed(t, "--limit", "1/s", "--client-field", "1", balanced).Denied)
+	assert.Contains(t, replayed(t, "--limit", "1/s", balanced, plain).Doubt, "2 of 9 lines")
+
 	for want, args := range map[string][]string{
-		"line 1 of":          {"--limit", "1/s", rules},
-		"the input is empty": {"--limit", "1/s"},
-		`["a" "b"]`:          {"--rules", rules, plain},
-		"how long each call": {"--limit", "1 in flight", plain},
-		"carriage return":    {"--limit", "1/s", writeFile(t, "cr", strings.ReplaceAll(accessLog, "\n", "\r"))},
-		"unexpected EOF":     {"--limit", "1/s", writeFile(t, "cut.gz", "\x1f\x8b\x08")},
+		"line 1 of":            {"--limit", "1/s", rules},
+		"the input is empty":   {"--limit", "1/s"},
+		`["a" "b"]`:            {"--rules", rules, plain},
+		"how long each call":   {"--limit", "1 in flight", plain},
+		"carriage return":      {"--limit", "1/s", writeFile(t, "cr", strings.ReplaceAll(accessLog, "\n", "\r"))},
+		"--client-field 10 if": {"--limit", "1/s", balanced},
+		"W3C format":           {"--limit", "1/s", writeFile(t, "iis", "#Fields: date time c-ip\n2030-03-01 10:00:00 192.0.2.1\n")},
+		"must be a position":   {"--limit", "1/s", "--client-field", "remote_addr", plain},
+		"unexpected EOF":       {"--limit", "1/s", writeFile(t, "cut.gz", "\x1f\x8b\x08")},
 	} {
 		code, output := run(t, append([]string{"replay"}, args...)...)
 		assert.Equal(t, 1, code)

@@ -51,7 +51,8 @@ func checkWebLog(t *testing.T, start func(*limitertest.Clock) []ringfence.Limite
 	require.NoError(t, err)
 	var hits []hit
 	for line := range strings.Lines(string(data)) {
-		client, at, err := accesslog.ParseLine(line)
+		parsed, err := accesslog.ParseLine(line, "")
+		client, at := parsed.Client, parsed.At
 		require.NoError(t, err)
 		hits = append(hits, hit{len(hits) + 1, client, at})
 	}

@@ -33,7 +33,7 @@ func (n *Node) AllowFunc(req ringfence.Request, deadline time.Time, done func(ri
 		done(ringfence.Decision{}, err)
 	case len(c.Query.Limits) == 0:
 		d := ruleset.Unlimited()
-		n.engine.Count(c.rule, &c.req, &d)
+		n.engine.Count(context.Background(), c.rule, &c.req, &d)
 		c.deliver(d, nil)
 	case n.core.DecideAtOnce(&c.Result, now, &c.Query, c.rule.Policy, c.rule.Local):
 		c.finish()

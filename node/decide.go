@@ -39,7 +39,7 @@ func (n *Node) conclude(ctx context.Context, d *ringfence.Decision, rule *rulese
 	if err := rule.Report(d, q, &res.Verdict, res.Cause != protocol.Exact); err != nil {
 		return err
 	}
-	n.engine.Count(rule, req, d)
+	n.engine.Count(ctx, rule, req, d)
 	return nil
 }
 

@@ -3,7 +3,6 @@
 package rules
 
 import (
-	"cmp"
 	"errors"
 	"fmt"
 	"strings"
@@ -77,14 +76,12 @@ func (p *parser) readRules(list yamlfile.Value) error {
 }
 
 func (p *parser) readRule(v yamlfile.Value) (r ringfence.Rule, err error) {
-	var route routeFields
-	err = v.Read("a rule", yamlfile.Fields{
+	var route routeReader
+	err = v.Read("a rule", route.addTo(yamlfile.Fields{
 		"name":      func(v yamlfile.Value) (err error) { r.Name, err = v.Text("name"); return },
 		"limits":    func(v yamlfile.Value) (err error) { r.Limits, err = readLimits(v); return },
 		"overrides": func(v yamlfile.Value) (err error) { r.Overrides, err = readOverrides(v); return },
 		"shadow":    func(v yamlfile.Value) (err error) { r.Shadow, err = v.Bool("shadow"); return },
-		"match":     route.readMatch,
-		"key":       route.readKey,
 		"scope": func(v yamlfile.Value) (err error) {
 			r.Scope, err = choose[ringfence.Scope](v, "scope", "global", "local")
 			return
@@ -93,17 +90,19 @@ func (p *parser) readRule(v yamlfile.Value) (r ringfence.Rule, err error) {
 			r.OnDegraded, err = choose[ringfence.Policy](v, "on_degraded", "share", "deny", "allow")
 			return
 		},
-	})
+	}))
 	if err != nil {
 		return r, err
 	}
 	if r.Name != "" && len(r.Limits) == 0 {
 		return r, v.Errorf("rule %q has no limits", r.Name)
 	}
-	if route.given {
-		p.routes = append(p.routes, route.of(r))
+	if err := r.Validate(); err != nil || !route.given {
+		return r, v.Wrap(err)
 	}
-	return r, v.Wrap(cmp.Or(r.Validate(), route.check(r)))
+	route.Rule = r.Name
+	p.routes = append(p.routes, route.Route)
+	return r, v.Wrap(route.validate(r))
 }
 
 // choose returns the position of the value among the choices.

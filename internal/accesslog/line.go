@@ -1,96 +1,77 @@
-// Package accesslog reads web servers' access logs in the Common and Combined
-// formats, for who called and when.
+// Package accesslog reads web servers' access logs, for who called and when: the
+// Common and Combined formats, and the JSON of Caddy, Traefik, Envoy and nginx.
 package accesslog
 
 import (
 	"errors"
-	"net/netip"
 	"strings"
 	"time"
+
+	"github.com/ringfence-go/ringfence/internal/clientaddr"
 )
 
-const (
-	timeLayout     = "2/Jan/2006:15:04:05 -0700"
-	maxClientBytes = 255
-)
+const maxClientBytes = 255
 
 var (
-	errShape  = errors.New(`it is not of the form: client - user [time] "request"`)
-	errTime   = errors.New("its time is not like [17/May/2015:10:05:03 +0000], between 1971 and 2200")
 	errReturn = errors.New("it holds a bare carriage return; lines must end in LF or CRLF")
-	errClient = errors.New("it does not start with an address or a host name")
+	errClient = errors.New("no address or host name stands where the client should; --client-field says where it is")
+	errField  = errors.New("the field that --client-field names holds no address or host name")
 )
 
-// ParseLine returns the client, in one spelling per address, and the time.
-func ParseLine(line string) (client string, at time.Time, err error) {
+// A Line is what was read of one request.
+type Line struct {
+	// Client has one spelling per address.
+	Client string
+	At     time.Time
+	// Field is where the client was found. Rival, if set, is another field that names
+	// another address, and may be the true client.
+	Field, Rival string
+}
+
+// ParseLine reads a line. The client is in the given field or, without one, where
+// the format has it.
+func ParseLine(text, clientField string) (l Line, err error) {
 	// Servers escape control characters, so this would be many lines taken for one.
-	if strings.Contains(line, "\r") {
-		return "", at, errReturn
+	if strings.Contains(text, "\r") {
+		return l, errReturn
 	}
-	// The user name is the client's to choose, and may hold brackets. Servers
-	// escape its quotes, so the time is what stands before the first bare one.
-	head, _, found := strings.Cut(line, `] "`)
-	open := strings.LastIndex(head, " [")
-	if !found || open < 0 {
-		return "", at, errShape
+	if strings.HasPrefix(text, "{") {
+		return parseJSON(text, clientField)
 	}
-	if at, err = time.Parse(timeLayout, head[open+2:]); err != nil || at.Year() < 1971 || at.Year() > 2200 {
-		return "", at, errTime
-	}
-	fields := strings.Fields(head[:open])
-	if len(fields) < 3 {
-		return "", at, errShape
-	}
-	for i, field := range fields[:len(fields)-2] {
-		if isClient(fields, i) {
-			client, err = normalize(field)
-			return client, at, err
+	if l, err = parseText(text, clientField); err != nil {
+		// Syslog and container runtimes put a prefix before JSON too.
+		if open := strings.Index(text, `{"`); open > 0 && strings.HasSuffix(text, "}") {
+			return parseJSON(text[open:], clientField)
 		}
 	}
-	return "", at, errClient
+	return l, err
 }
 
-// isClient passes over a virtual host, and over what syslog or a container runtime
-// puts before a line. Behind those any word would pass for a host name, so it takes
-// only an address.
-func isClient(fields []string, i int) bool {
-	beforeIdent := fields[i+1] == "-"
-	switch {
-	case i == 0:
-		return beforeIdent || len(fields) == 3 || isAddress(fields[0])
-	case i == 1 && (beforeIdent || len(fields) == 4):
-		return true
+func isPlausible(at time.Time) bool { return at.Year() >= 1971 && at.Year() <= 2200 }
+
+// addressIn reads an address, or the first of a forwarded list. It is empty if there is none.
+func addressIn(field string) string {
+	first, _, _ := strings.Cut(strings.Trim(field, `"`), ",")
+	if !strings.ContainsAny(first, ".:") {
+		return ""
 	}
-	return (beforeIdent || strings.HasSuffix(fields[i], ",")) && isAddress(fields[i])
+	if ip := clientaddr.Parse(first); ip.IsValid() {
+		return ip.String()
+	}
+	return ""
 }
 
-func address(field string) (netip.Addr, bool) {
-	field = strings.TrimSuffix(field, ",") // the first of a forwarded list
-	if ip, err := netip.ParseAddr(field); err == nil {
-		return ip, true
+// clientIn also takes a host name.
+func clientIn(field string) string {
+	if address := addressIn(field); address != "" {
+		return address
 	}
-	if withPort, err := netip.ParseAddrPort(field); err == nil {
-		return withPort.Addr(), true
-	}
-	ip, err := netip.ParseAddr(strings.Trim(field, "[]"))
-	return ip, err == nil
-}
-
-func isAddress(field string) bool {
-	_, ok := address(field)
-	return ok
-}
-
-func normalize(field string) (string, error) {
-	if ip, ok := address(field); ok {
-		return ip.Unmap().WithZone("").String(), nil
-	}
-	name := strings.ToLower(field)
+	name := strings.ToLower(strings.Trim(field, `"`))
 	if name == "unix:" { // nginx, on a socket
-		return name, nil
+		return name
 	}
-	if len(name) > maxClientBytes || name[0] == '-' || strings.Trim(name, "abcdefghijklmnopqrstuvwxyz0123456789.-_") != "" {
-		return "", errClient
+	if len(name) > maxClientBytes || strings.HasPrefix(name, "-") || strings.Trim(name, "abcdefghijklmnopqrstuvwxyz0123456789.-_") != "" {
+		return ""
 	}
-	return name, nil
+	return name
 }

@@ -38,10 +38,16 @@ type Hit struct {
 // A Log gathers hits, packed, in groups that share no client. Each group can then
 // be sorted and decided by itself, in a fraction of the memory.
 type Log struct {
+	// ClientField, if set, is a position in a line of text or a path in one of JSON.
+	ClientField             string
 	Lines, Hits, Unreadable int
 	// FirstUnreadable says where and why.
 	FirstUnreadable string
 	First, Last     time.Time
+
+	// doubtful counts the lines that have a Rival, of which doubt describes the first.
+	doubtful int
+	doubt    string
 
 	groups [Groups]wire.Buffer
 	sizes  [Groups]int
@@ -95,13 +101,23 @@ func (l *Log) add(line string) {
 	if line = strings.TrimSpace(line); line == "" {
 		return
 	}
-	client, at, err := ParseLine(line)
+	parsed, err := ParseLine(line, l.ClientField)
 	if err != nil {
 		if l.Unreadable++; l.Unreadable == 1 {
+			if format := otherFormat(line); format != "" {
+				err = fmt.Errorf("it is in %s, which replay does not read; log in the Combined format or as JSON", format)
+			}
 			l.FirstUnreadable = fmt.Sprintf("%s: %v: %.120q", l.Where(l.Lines), err, line)
 		}
 		return
 	}
+	if parsed.Rival != "" {
+		if l.doubtful++; l.doubtful == 1 {
+			l.doubt = fmt.Sprintf("the first is %s. Give --client-field %s if the server is behind a balancer, and --client-field %s if not",
+				l.Where(l.Lines), parsed.Rival, parsed.Field)
+		}
+	}
+	client, at := parsed.Client, parsed.At
 	if l.Hits++; l.Hits == 1 || at.Before(l.First) {
 		l.First = at
 	}
@@ -113,6 +129,15 @@ func (l *Log) add(line string) {
 	l.groups[i].Text(client)
 	l.groups[i].Int(at.UnixMicro())
 	l.groups[i].Len(l.Lines)
+}
+
+// Doubt says why the clients may be the wrong ones, or is empty. A few forwarded
+// addresses are clients' own proxies; on most lines they mean a balancer, and are grave.
+func (l *Log) Doubt() (doubt string, grave bool) {
+	if l.doubtful == 0 {
+		return "", false
+	}
+	return fmt.Sprintf("%d of %d lines name a second address that may be the client's; %s", l.doubtful, l.Hits, l.doubt), 2*l.doubtful >= l.Hits
 }
 
 // Where names a line's file, and its number there.

@@ -6,14 +6,18 @@ import (
 	"net/netip"
 	"strings"
 
+	"golang.org/x/net/http/httpguts"
+
 	"github.com/ringfence-go/ringfence"
+	"github.com/ringfence-go/ringfence/internal/clientaddr"
 	"github.com/ringfence-go/ringfence/internal/config"
 	"github.com/ringfence-go/ringfence/internal/envoy"
 	"github.com/ringfence-go/ringfence/internal/server"
 )
 
 type gatewayFlags struct {
-	TrustedProxies []network `placeholder:"CIDR" help:"The gateways, and proxies before them, whose X-Forwarded-For is believed."`
+	TrustedProxies      []network `placeholder:"CIDR" help:"The gateways, and proxies before them, whose word on a client's address is believed."`
+	ClientAddressHeader string    `default:"X-Forwarded-For" placeholder:"NAME" help:"The header that they write it in, such as Forwarded, X-Real-IP or CF-Connecting-IP. Default: ${default}."`
 
 	EnvoyOnDegraded      string   `default:"share" enum:"share,deny,allow" help:"The policy for Envoy's rules: share, deny or allow."`
 	EnvoyHeaders         bool     `help:"Have Envoy add response headers for the limit, what remains, and the reset."`
@@ -28,11 +32,8 @@ type network netip.Prefix
 
 func (n *network) UnmarshalText(data []byte) error {
 	text := strings.TrimSpace(string(data))
-	prefix, err := netip.ParsePrefix(text)
-	if ip, notIP := netip.ParseAddr(text); notIP == nil {
-		prefix, err = ip.Unmap().Prefix(ip.Unmap().BitLen())
-	}
-	if err != nil {
+	prefix, ok := clientaddr.ParseRange(text)
+	if !ok {
 		return fmt.Errorf("%q is not an address or a network, like 192.0.2.0/24", text)
 	}
 	*n = network(prefix)
@@ -40,6 +41,9 @@ func (n *network) UnmarshalText(data []byte) error {
 }
 
 func (f *gatewayFlags) Validate() error {
+	if !httpguts.ValidHeaderFieldName(f.ClientAddressHeader) {
+		return fmt.Errorf("--client-address-header: %q is not the name of a header", f.ClientAddressHeader)
+	}
 	if len(f.EnvoyHeaderNames) != 3 {
 		return errors.New("--envoy-header-names needs three: for the limit, what remains, and the reset")
 	}
@@ -56,7 +60,8 @@ func (f *gatewayFlags) configure(api *server.Config) {
 	if f.EnvoyHeaders {
 		api.Envoy.Headers = f.EnvoyHeaderNames
 	}
+	api.Client.Header, api.Alarms.AtGateway = f.ClientAddressHeader, true
 	for _, n := range f.TrustedProxies {
-		api.Proxies = append(api.Proxies, netip.Prefix(n))
+		api.Client.TrustedProxies = append(api.Client.TrustedProxies, netip.Prefix(n))
 	}
 }

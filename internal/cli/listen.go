@@ -8,6 +8,7 @@ import (
 	"net"
 	"net/netip"
 
+	"github.com/ringfence-go/ringfence/internal/alarm"
 	"github.com/ringfence-go/ringfence/internal/server"
 	"github.com/ringfence-go/ringfence/node"
 )
@@ -18,13 +19,13 @@ type apiFlags struct {
 	TokenFile      string `placeholder:"FILE" help:"Bearer tokens for the APIs, one a line. Needed on any address but loopback."`
 	AdminTokenFile string `placeholder:"FILE" help:"Separate tokens for the calls that administer the cluster. Default: those of --token-file."`
 	OpenDecisions  bool   `help:"Let anyone who reaches the APIs ask for decisions, and so use up any key's quota, without a token."`
-	TLSCert        string `name:"tls-cert" and:"tls" placeholder:"FILE" help:"Serve both APIs over TLS with this PEM certificate."`
+	TLSCert        string `name:"tls-cert" and:"tls" placeholder:"FILE" help:"Serve both APIs over TLS with this PEM certificate. Reloaded like the rules."`
 	TLSKey         string `name:"tls-key" and:"tls" placeholder:"FILE" help:"The certificate's key."`
 }
 
 // listen returns a server's configuration, but for what it is to serve.
-func (f apiFlags) listen(bind string, logger *slog.Logger) (cfg server.Config, err error) {
-	cfg = server.Config{Logger: logger, Access: server.Access{OpenDecisions: f.OpenDecisions}}
+func (f apiFlags) listen(bind string, certificate *reloader[tls.Certificate], logger *slog.Logger) (cfg server.Config, err error) {
+	cfg = server.Config{Logger: logger, Alarms: alarm.NewBoard(logger), Access: server.Access{OpenDecisions: f.OpenDecisions}}
 	cluster, err := node.ParseBind(bind)
 	if err != nil {
 		return cfg, fmt.Errorf("--bind: %w", err)
@@ -36,11 +37,12 @@ func (f apiFlags) listen(bind string, logger *slog.Logger) (cfg server.Config, e
 		return cfg, err
 	}
 	if f.TLSCert != "" {
-		certificate, err := tls.LoadX509KeyPair(f.TLSCert, f.TLSKey)
-		if err != nil {
-			return cfg, fmt.Errorf("--tls-cert: %w", err)
+		if _, err := certificate.loadFirst(); err != nil {
+			return cfg, err
 		}
-		cfg.TLS = &tls.Config{Certificates: []tls.Certificate{certificate}, MinVersion: tls.VersionTLS12}
+		cfg.TLS = &tls.Config{MinVersion: tls.VersionTLS12, GetCertificate: func(*tls.ClientHelloInfo) (*tls.Certificate, error) {
+			return certificate.current.Load(), nil
+		}}
 	}
 	if cfg.HTTP, err = listenOn(f.HTTP, netip.AddrPortFrom(cluster.Addr(), 8080)); err != nil {
 		return cfg, fmt.Errorf("--http: %w", err)

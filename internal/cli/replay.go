@@ -23,11 +23,12 @@ import (
 )
 
 type replayCommand struct {
-	Files []string `arg:"" optional:"" name:"file" help:"Access logs in the Common or Combined format, plain or gzipped. Default: standard input, also written -."`
+	Files []string `arg:"" optional:"" name:"file" help:"Access logs in the Common or Combined format, or the JSON of Caddy, Traefik, Envoy or nginx; plain or gzipped. Default: standard input, also written -."`
 
 	Limit       []string `sep:"none" placeholder:"LIMIT" help:"A limit per client, like 10/min. Repeat it for several."`
 	Rules       string   `placeholder:"FILE" help:"A rules file to take the limits from instead."`
 	Rule        string   `placeholder:"NAME" help:"Which rule of that file, if it has several."`
+	ClientField string   `placeholder:"FIELD" help:"Where the client is, in a log from behind a balancer: a position like 2, or last; in JSON, a name like http_x_forwarded_for or request.client_ip."`
 	Redis       string   `placeholder:"URL" help:"Decide each line in Redis too, under a key prefix that is cleaned up, and fail if the two disagree."`
 	Top         uint     `default:"10" help:"How many of the clients denied most to list."`
 	DeniedLines bool     `help:"List the numbers of the denied lines, counted through all the files in turn."`
@@ -132,7 +133,7 @@ func (c *replayCommand) addRedis(ctx context.Context, options *replay.Options, s
 }
 
 func (c *replayCommand) read(ctx context.Context, stdin io.Reader, show *progress) (*accesslog.Log, error) {
-	log := &accesslog.Log{}
+	log := &accesslog.Log{ClientField: c.ClientField}
 	progress := func() error {
 		show.printf("reading: %d lines", log.Lines)
 		return ctx.Err()

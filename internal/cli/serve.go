@@ -2,6 +2,7 @@ package cli
 
 import (
 	"context"
+	"crypto/tls"
 	"errors"
 	"fmt"
 	"log/slog"
@@ -87,13 +88,14 @@ type backend interface {
 func (c *serveCommand) Run(ctx context.Context, streams Streams) (err error) {
 	defer runtime.KeepAlive(make([]byte, ballastBytes))
 	logger := c.logger(streams)
-	rules := &reloader{paths: c.Rules, options: c.Gateways.configOptions(), logger: logger}
-	loaded, err := config.Load(rules.paths, rules.options)
+	rules := rulesReloader(c.Rules, c.Gateways.configOptions(), logger)
+	loaded, err := rules.loadFirst()
 	if err != nil {
 		return err
 	}
-	rules.adopt(loaded)
-	api, err := c.API.listen(c.Cluster.Bind, logger)
+	logWarnings(loaded, logger)
+	certificate := certificateReloader(c.API.TLSCert, c.API.TLSKey, logger)
+	api, err := c.API.listen(c.Cluster.Bind, certificate, logger)
 	if err != nil {
 		return err
 	}
@@ -106,12 +108,24 @@ func (c *serveCommand) Run(ctx context.Context, streams Streams) (err error) {
 		return errors.Join(err, api.HTTP.Close(), api.GRPC.Close())
 	}
 	api.Cluster, api.Rules = b, rules.current.Load
-	api.Limiter, api.Metrics = instrument(b, rules)
+	api.Limiter, api.Metrics = instrument(b, rules, &certificate.stale, api.Alarms)
 	c.Gateways.configure(&api)
-	defer rules.follow(ctx, b)()
+	defer rules.follow(ctx, func(loaded *config.Config) error {
+		logWarnings(loaded, logger)
+		return b.SetRules(loaded.Rules)
+	})()
+	if api.TLS != nil {
+		defer certificate.follow(ctx, func(*tls.Certificate) error { return nil })()
+	}
 	logger.Info("serving", "http", api.HTTP.Addr(), "grpc", api.GRPC.Addr(), "name", b.Status().Name, "rules", len(loaded.Rules))
 	warnIfLocked(api)
 	return errors.Join(serveUntilDone(ctx, api), b.Close())
+}
+
+func logWarnings(loaded *config.Config, logger *slog.Logger) {
+	for _, warning := range loaded.Warnings {
+		logger.Warn("doubtful rules", "warning", warning)
+	}
 }
 
 func serveUntilDone(ctx context.Context, api server.Config) (err error) {

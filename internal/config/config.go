@@ -4,13 +4,9 @@ package config
 
 import (
 	"fmt"
-	"os"
-	"path/filepath"
-	"slices"
 	"strings"
 
 	"github.com/ringfence-go/ringfence"
-	"github.com/ringfence-go/ringfence/internal/clientaddr"
 	"github.com/ringfence-go/ringfence/internal/envoy"
 	"github.com/ringfence-go/ringfence/internal/yamlfile"
 	"github.com/ringfence-go/ringfence/rules"
@@ -33,39 +29,32 @@ type Config struct {
 	definedIn map[string]string
 }
 
-// Files replaces each folder by its YAML files. Hidden ones are an editor's, or
-// the kubelet's second copies.
-func Files(paths []string) (files []string) {
-	for _, path := range paths {
-		entries, _ := os.ReadDir(path)
-		before := len(files)
-		for _, e := range entries {
-			if ext := strings.ToLower(filepath.Ext(e.Name())); (ext == ".yaml" || ext == ".yml") && !strings.HasPrefix(e.Name(), ".") {
-				files = append(files, filepath.Join(path, e.Name()))
-			}
-		}
-		if len(files) == before {
-			files = append(files, path)
-		}
-	}
-	return files
-}
-
 // Load fails as a whole if any file is wrong.
 func Load(paths []string, options Options) (*Config, error) {
 	c := &Config{Envoy: &envoy.Config{MergeDomains: options.MergeDomains}, definedIn: map[string]string{}}
-	for _, file := range Files(paths) {
-		if info, err := os.Stat(file); err == nil && info.IsDir() {
-			return nil, fmt.Errorf("%s: the folder has no .yaml or .yml file", file)
-		}
-		data, err := yamlfile.ReadFile(file)
+	found, err := list(paths)
+	if err != nil {
+		return nil, err
+	}
+	loaded := 0
+	for _, f := range found.files {
+		data, err := yamlfile.ReadFile(f.path)
 		if err != nil {
 			return nil, err
 		}
-		if err := c.add(file, data); err != nil {
-			return nil, fmt.Errorf("%s: %w", file, err)
+		if f.byContent && !looksLikeRules(yamlfile.AsUTF8(data)) {
+			found.leaveOut(f.path, "it does not start with domain: or rules:")
+			continue
 		}
+		if err := c.add(f.path, data); err != nil {
+			return nil, fmt.Errorf("%s: %w", f.path, err)
+		}
+		loaded++
 	}
+	if loaded == 0 && len(paths) > 0 {
+		return nil, fmt.Errorf("there is no rules file: %s", strings.Join(found.leftOut, "; "))
+	}
+	c.Warnings = append(c.Warnings, found.leftOut...)
 	for _, domain := range c.Envoy.Domains() {
 		if file, taken := c.definedIn[envoy.RuleName(domain)]; taken {
 			return nil, fmt.Errorf("%s: the name %q belongs to an Envoy domain", file, envoy.RuleName(domain))
@@ -95,27 +84,20 @@ func (c *Config) add(file string, data []byte) error {
 	return nil
 }
 
-// isNoClientKey reports an address or a range that is not spelled as a client's key is.
-func isNoClientKey(o ringfence.Override) bool {
-	address, _, _ := strings.Cut(o.Key, "/")
-	key := clientaddr.Proxies(nil).Key(address, nil)
-	return key != "" && key != o.Key
-}
-
 func (c *Config) addOurs(file string, data []byte) error {
 	parsed, routes, err := rules.ParseWithRoutes(data)
+	c.Rules, c.Routes = append(c.Rules, parsed...), append(c.Routes, routes...)
 	for _, r := range parsed {
 		if other, taken := c.definedIn[r.Name]; taken {
 			return fmt.Errorf("rule %q is already defined in %s", r.Name, other)
 		}
 		c.definedIn[r.Name] = file
-		if slices.ContainsFunc(r.Overrides, isNoClientKey) && slices.ContainsFunc(routes, func(route rules.Route) bool {
-			return route.Rule == r.Name && route.Header == "" && !route.Shared
-		}) {
-			c.Warnings = append(c.Warnings, fmt.Sprintf("%s: rule %q has an override that no client at a gateway can match; "+
-				"write an IPv6 client as its /64, like 2001:db8::/64, and an IPv4 range as a prefix, like 10.*", file, r.Name))
+		if len(routes) > 0 && routes[0].Rule == r.Name { // they come in the order of their rules
+			for _, doubt := range doubts(r, routes[0]) {
+				c.Warnings = append(c.Warnings, fmt.Sprintf("%s: rule %q %s", file, r.Name, doubt))
+			}
+			routes = routes[1:]
 		}
 	}
-	c.Rules, c.Routes = append(c.Rules, parsed...), append(c.Routes, routes...)
 	return err
 }

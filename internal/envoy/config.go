@@ -36,6 +36,7 @@ type node struct {
 type limit struct {
 	count                    int64
 	unit                     unit
+	multiplier               int64 // of the unit; at least 1
 	name                     string
 	replaces                 []string
 	unlimited, shadow, quota bool
@@ -44,6 +45,9 @@ type limit struct {
 
 // Domains lists the domains, sorted.
 func (c *Config) Domains() []string { return slices.Sorted(maps.Keys(c.domains)) }
+
+// Has reports whether a domain is loaded.
+func (c *Config) Has(domain string) bool { return c.domains[domain] != nil }
 
 // RuleName is the rule that a domain's descriptors are counted under.
 func RuleName(domain string) string { return "envoy:" + domain }
@@ -63,6 +67,7 @@ func (c *Config) Add(doc yamlfile.Value) (warnings []error, err error) {
 	)
 	err = l.read(doc, "the file", yamlfile.Fields{
 		"domain":      text(&domain),
+		"name":        text(new(string)), // of the xDS resource that the file may have been made from
 		"descriptors": func(v yamlfile.Value) error { descriptors = &v; return nil },
 	})
 	switch {
@@ -92,7 +97,7 @@ func (l *loader) read(v yamlfile.Value, what string, fields yamlfile.Fields) err
 	pairs, _ := v.Pairs(what)
 	for _, p := range pairs {
 		if fields[p.Name] == nil && slices.Contains([]string{
-			"domain", "descriptors", "key", "value", "rate_limit", "unit", "requests_per_unit", "unlimited", "name", "replaces",
+			"domain", "descriptors", "key", "value", "rate_limit", "unit", "unit_multiplier", "requests_per_unit", "unlimited", "name", "replaces",
 			"shadow_mode", "quota_mode", "detailed_metric", "value_to_metric", "share_threshold", "metadata",
 		}, p.Name) {
 			l.warnings = append(l.warnings, p.Key.Errorf("%s has no effect in %s; is it indented rightly?", p.Name, what))
@@ -187,8 +192,10 @@ func (l *loader) descriptor(v yamlfile.Value) (*node, error) {
 
 func (l *loader) limit(into *limit, v yamlfile.Value) error {
 	var unitName, count string
+	multiplier := "1"
 	err := l.read(v, "rate_limit", yamlfile.Fields{
 		"unit": text(&unitName), "requests_per_unit": text(&count), "name": text(&into.name), "unlimited": flag(&into.unlimited),
+		"unit_multiplier": text(&multiplier),
 		"replaces": func(v yamlfile.Value) error {
 			return each(v, "replaces", func(v yamlfile.Value) error {
 				into.replaces = append(into.replaces, "")
@@ -197,6 +204,7 @@ func (l *loader) limit(into *limit, v yamlfile.Value) error {
 		},
 	})
 	into.unit = unit(ratelimitv3.RateLimitResponse_RateLimit_Unit_value[strings.ToUpper(unitName)])
+	into.multiplier, _ = ringfence.ParseCount(multiplier) // zero is refused below
 	switch validUnit := lengthOf(into.unit) > 0; {
 	case err != nil:
 		return err
@@ -204,6 +212,8 @@ func (l *loader) limit(into *limit, v yamlfile.Value) error {
 		return v.Errorf("an unlimited rate_limit cannot have a unit")
 	case !into.unlimited && !validUnit:
 		return v.Errorf("unit %.40q is none of second, minute, hour, day, week, month, year", unitName)
+	case !into.unlimited && !into.hasWindow():
+		return v.Errorf("unit_multiplier %.40q must be a whole number from 1 up, for a window of 366 days at most", multiplier)
 	case slices.Contains(into.replaces, ""):
 		return v.Errorf("an item of replaces has an empty name")
 	case slices.Contains(into.replaces, into.name):

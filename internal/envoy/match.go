@@ -9,6 +9,7 @@ import (
 	commonv3 "github.com/envoyproxy/go-control-plane/envoy/extensions/common/ratelimit/v3"
 	ratelimitv3 "github.com/envoyproxy/go-control-plane/envoy/service/ratelimit/v3"
 
+	"github.com/ringfence-go/ringfence"
 	"github.com/ringfence-go/ringfence/internal/calls"
 )
 
@@ -35,6 +36,12 @@ func lengthOf(u unit) time.Duration {
 	}
 }
 
+func (l *limit) window() time.Duration { return time.Duration(l.multiplier) * lengthOf(l.unit) }
+
+func (l *limit) hasWindow() bool {
+	return lengthOf(l.unit) > 0 && l.multiplier >= 1 && l.multiplier <= int64(ringfence.MaxWindow/lengthOf(l.unit))
+}
+
 // match returns a descriptor's limit, if it has one, and the key of its count.
 func (n *node) match(d *commonv3.RateLimitDescriptor) (found *limit, key string, err error) {
 	if n == nil {
@@ -55,13 +62,19 @@ func (n *node) match(d *commonv3.RateLimitDescriptor) (found *limit, key string,
 		name.WriteString(quote(entry.GetKey()) + "=" + quote(value) + ",")
 	}
 	if override != nil {
-		found = &limit{count: int64(override.GetRequestsPerUnit()), unit: unit(override.GetUnit())}
-		if lengthOf(found.unit) == 0 {
-			return nil, "", calls.Invalid(fmt.Sprintf("a descriptor's limit has the unit %s", override.GetUnit()))
+		found = &limit{count: int64(override.GetRequestsPerUnit()), unit: unit(override.GetUnit()), multiplier: 1}
+		if given := override.GetUnitMultiplier(); given != nil {
+			found.multiplier = int64(given.GetValue())
+		}
+		if !found.hasWindow() {
+			return nil, "", calls.Invalid(fmt.Sprintf("a descriptor's limit has %d times the unit %s, which is no window of 366 days or less", found.multiplier, override.GetUnit()))
 		}
 	}
 	if found == nil {
 		return nil, "", nil
+	}
+	if found.multiplier > 1 {
+		name.WriteString(strconv.FormatInt(found.multiplier, 10))
 	}
 	return found, calls.FitKey(name.String() + strings.ToLower(found.unit.String())), nil
 }

@@ -10,6 +10,7 @@ import (
 	"google.golang.org/protobuf/proto"
 	"google.golang.org/protobuf/types/known/durationpb"
 	"google.golang.org/protobuf/types/known/structpb"
+	"google.golang.org/protobuf/types/known/wrapperspb"
 
 	"github.com/ringfence-go/ringfence/internal/calls"
 )
@@ -32,13 +33,16 @@ func (c *check) status() *descriptorStatus {
 		s.Code = ratelimitv3.RateLimitResponse_OVER_LIMIT
 	}
 	s.CurrentLimit = &ratelimitv3.RateLimitResponse_RateLimit{Name: c.name, RequestsPerUnit: saturate(c.count), Unit: c.unit}
+	if c.multiplier > 1 {
+		s.CurrentLimit.UnitMultiplier = wrapperspb.UInt32(saturate(c.multiplier))
+	}
 	s.DurationUntilReset = &durationpb.Duration{Seconds: max(1, calls.RoundUp(c.wait, time.Second))}
 	return s
 }
 
-func (o Options) respond(req *ratelimitv3.RateLimitRequest, checks []*check) *ratelimitv3.RateLimitResponse {
+func (o Options) respond(req *ratelimitv3.RateLimitRequest, checks []*check, refused bool) *ratelimitv3.RateLimitResponse {
 	res := &ratelimitv3.RateLimitResponse{OverallCode: ratelimitv3.RateLimitResponse_OK}
-	if o.denies(checks) && !o.Shadow {
+	if refused && !o.Shadow {
 		res.OverallCode = ratelimitv3.RateLimitResponse_OVER_LIMIT
 	}
 	var described *descriptorStatus // the last ordinary one that is over, else the first with least left
@@ -49,7 +53,7 @@ func (o Options) respond(req *ratelimitv3.RateLimitRequest, checks []*check) *ra
 			continue
 		}
 		over := s.GetCode() == ratelimitv3.RateLimitResponse_OVER_LIMIT
-		if described == nil || s.GetLimitRemaining() < described.GetLimitRemaining() || over && !c.quota && !o.Quota {
+		if described == nil || s.GetLimitRemaining() < described.GetLimitRemaining() || over && !c.isQuota {
 			described = s
 		}
 		if !over && o.DynamicMetadata {

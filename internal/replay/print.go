@@ -22,6 +22,9 @@ func (r Report) Print(out io.Writer) error {
 	if r.Unreadable > 0 {
 		fmt.Fprintf(w, "Unreadable lines: %d. The first is %s\n", r.Unreadable, r.FirstUnreadable)
 	}
+	if r.Doubt != "" {
+		fmt.Fprintln(w, "Doubt:", r.Doubt)
+	}
 	if len(r.MostDenied) > 0 {
 		fmt.Fprintln(w, "\ndenied most\tallowed\tdenied")
 	}

@@ -52,15 +52,17 @@ func (c *Counts) add(o Counts) { c.Allowed, c.Denied = c.Allowed+o.Allowed, c.De
 type Report struct {
 	Requests int `json:"requests"`
 	Counts
-	Clients         int       `json:"clients"`
-	ClientsDenied   int       `json:"clients_denied"`
-	Unreadable      int       `json:"unreadable"`
-	FirstUnreadable string    `json:"first_unreadable,omitempty"`
-	First           time.Time `json:"first"`
-	Last            time.Time `json:"last"`
-	MostDenied      []Client  `json:"most_denied"`
-	Timeline        []Step    `json:"timeline"`
-	DeniedLines     []int     `json:"denied_lines,omitempty"`
+	Clients         int    `json:"clients"`
+	ClientsDenied   int    `json:"clients_denied"`
+	Unreadable      int    `json:"unreadable"`
+	FirstUnreadable string `json:"first_unreadable,omitempty"`
+	// Doubt says why the clients may be the wrong ones.
+	Doubt       string    `json:"doubt,omitempty"`
+	First       time.Time `json:"first"`
+	Last        time.Time `json:"last"`
+	MostDenied  []Client  `json:"most_denied"`
+	Timeline    []Step    `json:"timeline"`
+	DeniedLines []int     `json:"denied_lines,omitempty"`
 }
 
 // A Client is one address or host name.
@@ -86,13 +88,17 @@ type run struct {
 // Run consumes the log.
 func Run(ctx context.Context, log *accesslog.Log, options Options) (Report, error) {
 	if log.Hits == 0 {
-		return Report{}, errors.New("no line of an access log in the Common or Combined format: " + cmp.Or(log.FirstUnreadable, "the input is empty"))
+		return Report{}, errors.New("no line of an access log in the Common, Combined or JSON format: " + cmp.Or(log.FirstUnreadable, "the input is empty"))
+	}
+	doubt, grave := log.Doubt()
+	if grave {
+		return Report{}, errors.New("the client is in doubt: " + doubt)
 	}
 	if err := options.prepareRule(); err != nil {
 		return Report{}, err
 	}
 	r := &run{Options: options, log: log, report: Report{
-		Requests: log.Hits, Unreadable: log.Unreadable, FirstUnreadable: log.FirstUnreadable,
+		Requests: log.Hits, Unreadable: log.Unreadable, FirstUnreadable: log.FirstUnreadable, Doubt: doubt,
 		First: log.First, Last: log.Last.In(log.First.Location()), MostDenied: []Client{},
 	}}
 	r.layOutTimeline()
@@ -103,6 +109,9 @@ func Run(ctx context.Context, log *accesslog.Log, options Options) (Report, erro
 	}
 	err := group.Wait()
 	slices.Sort(r.report.DeniedLines)
+	if r.report.Clients == 1 && log.Hits > 1 && doubt == "" && log.ClientField == "" {
+		r.report.Doubt = "every request is from one client; if that is a balancer or the server itself, --client-field says where the client is"
+	}
 	return r.report, err
 }
 

@@ -2,6 +2,7 @@ package ruleset
 
 import (
 	"cmp"
+	"context"
 	"maps"
 	"slices"
 	"strings"
@@ -18,7 +19,13 @@ type counters struct {
 }
 
 // Count adds the answer to an Allow to the statistics.
-func (e *Engine) Count(rule *Rule, req *ringfence.Request, d *ringfence.Decision) {
+func (e *Engine) Count(ctx context.Context, rule *Rule, req *ringfence.Request, d *ringfence.Decision) {
+	if !e.tallied(ctx, req) {
+		e.count(rule, req, d)
+	}
+}
+
+func (e *Engine) count(rule *Rule, req *ringfence.Request, d *ringfence.Decision) {
 	c := rule.counters
 	switch {
 	case d.WouldDeny:
@@ -37,7 +44,7 @@ func (e *Engine) Count(rule *Rule, req *ringfence.Request, d *ringfence.Decision
 func (e *Engine) RuleStats() (stats []ringfence.RuleStats) {
 	set := e.rules.Load()
 	for _, name := range append(slices.Sorted(maps.Keys(set.byName)), "") {
-		c := cmp.Or(set.byName[name], set.undeclared).counters
+		c := set.rule(name).counters
 		stats = append(stats, ringfence.RuleStats{
 			Rule: name, Allowed: c.allowed.Load(), Denied: c.denied.Load(), WouldDeny: c.wouldDeny.Load(), Degraded: c.degraded.Load(),
 		})

@@ -72,8 +72,8 @@ func (e *Engine) Do(ctx context.Context, op window.Op, req ringfence.Request) (r
 		return ringfence.Decision{}, err
 	}
 	d, err := e.ask(ctx, &p)
-	if err == nil && op == window.Take {
-		e.Count(p.rule, &req, &d)
+	if !e.tallied(ctx, &req) && err == nil && op == window.Take {
+		e.count(p.rule, &req, &d)
 	}
 	return d, err
 }
@@ -108,7 +108,7 @@ func (e *Engine) All(ctx context.Context, reqs []ringfence.Request) (ringfence.D
 	ds, err := e.chargeAll(calls.InSteps(ctx), parts)
 	for i, allowed := 0, ds.Allowed(); i < len(ds); i++ {
 		if ds[i].Allowed == allowed {
-			e.Count(parts[i].rule, &reqs[i], &ds[i])
+			e.Count(ctx, parts[i].rule, &reqs[i], &ds[i])
 		}
 	}
 	return ds, err

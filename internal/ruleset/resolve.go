@@ -32,7 +32,7 @@ func (s *Set) Resolve(req *ringfence.Request, wall func() time.Time, q *window.Q
 	ls := rule.limits
 	if len(req.Limits) > 0 {
 		ls = convert(req.Limits)
-	} else if override, ok := rule.override(req.Key); ok {
+	} else if override, ok := rule.overrides.find(req.Key); ok {
 		ls = override
 	} else if len(ls.converted) == 0 {
 		return nil, calls.Invalid(fmt.Sprintf("rule %q has no limits, and the request gives none", req.Rule))

@@ -3,9 +3,8 @@
 package ruleset
 
 import (
+	"cmp"
 	"fmt"
-	"slices"
-	"strings"
 
 	"github.com/ringfence-go/ringfence"
 )
@@ -23,11 +22,9 @@ type Rule struct {
 	Policy ringfence.Policy
 	Shadow bool
 
-	counters *counters
-	limits   limits
-	// An override without limits is unlimited.
-	exact, prefixes map[string]limits
-	prefixLengths   []int // longest first
+	counters  *counters
+	limits    limits
+	overrides *overrides
 }
 
 // next checks the rules and copies them, with the counters that this set has for them.
@@ -50,41 +47,10 @@ func (s *Set) next(rules []ringfence.Rule) (*Set, error) {
 }
 
 func compile(r ringfence.Rule) *Rule {
-	c := &Rule{
+	return &Rule{
 		Name: r.Name, Local: r.Scope == ringfence.Local, Policy: r.OnDegraded, Shadow: r.Shadow,
-		limits: convert(r.Limits), counters: &counters{},
+		limits: convert(r.Limits), overrides: compileOverrides(r.Overrides), counters: &counters{},
 	}
-	if len(r.Overrides) == 0 {
-		return c
-	}
-	c.exact, c.prefixes = map[string]limits{}, map[string]limits{}
-	for _, o := range r.Overrides {
-		if prefix, isPrefix := strings.CutSuffix(o.Key, "*"); isPrefix {
-			c.prefixes[prefix] = convert(o.Limits)
-			c.prefixLengths = append(c.prefixLengths, len(prefix))
-		} else {
-			c.exact[o.Key] = convert(o.Limits)
-		}
-	}
-	slices.Sort(c.prefixLengths)
-	c.prefixLengths = slices.Compact(c.prefixLengths)
-	slices.Reverse(c.prefixLengths)
-	return c
 }
 
-func (r *Rule) override(key string) (limits, bool) {
-	if r.exact == nil {
-		return limits{}, false
-	}
-	if found, ok := r.exact[key]; ok {
-		return found, true
-	}
-	for _, n := range r.prefixLengths {
-		if n <= len(key) {
-			if found, ok := r.prefixes[key[:n]]; ok {
-				return found, true
-			}
-		}
-	}
-	return limits{}, false
-}
+func (s *Set) rule(name string) *Rule { return cmp.Or(s.byName[name], s.undeclared) }

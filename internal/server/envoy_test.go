@@ -15,6 +15,7 @@ import (
 	"github.com/stretchr/testify/require"
 	"google.golang.org/protobuf/types/known/wrapperspb"
 
+	"github.com/ringfence-go/ringfence/internal/alarm"
 	"github.com/ringfence-go/ringfence/internal/config"
 	"github.com/ringfence-go/ringfence/internal/envoy"
 	"github.com/ringfence-go/ringfence/internal/server"
@@ -35,6 +36,9 @@ descriptors:
   - {key: misplaced, rate_limit: {unit: year, requests_per_unit: 1, shadow_mode: true}}
   - {key: quota, quota_mode: true, rate_limit: {unit: minute, requests_per_unit: 1}}
   - {key: huge, rate_limit: {unit: day, requests_per_unit: 30000000000}}
+  - {key: half, rate_limit: {unit: second, unit_multiplier: 30, requests_per_unit: 2}}
+  - {key: usage, rate_limit: {unit: hour, requests_per_unit: 100}}
+  - {key: total, rate_limit: {unit: hour, requests_per_unit: 1000}}
   - key: a
     rate_limit: {unit: second, requests_per_unit: 6}
     descriptors: [{key: b, rate_limit: {unit: second, requests_per_unit: 7}}]
@@ -116,7 +120,9 @@ func TestEnvoyMatching(t *testing.T) {
 		a=deadend b=1                         => OK, none
 		a=1,b=1                               => OK, 5 of 6/SECOND
 		huge=x +18446744073709551615; huge=y  => OVER_LIMIT, over 4294967295/DAY, 4294967295 of 4294967295/DAY`)
+	assert.Zero(t, a.alarms.Count(alarm.UnknownDomain))
 	a.play("elsewhere", `user=x => OK, none`)
+	assert.EqualValues(t, 1, a.alarms.Count(alarm.UnknownDomain))
 }
 
 func TestEnvoyCharging(t *testing.T) {
@@ -125,19 +131,20 @@ func TestEnvoyCharging(t *testing.T) {
 		user=x; user=x; site=s     => OK, 0 of 2/MINUTE, 0 of 2/MINUTE, 9 of 10/HOUR
 		user=x; site=s             => OVER_LIMIT, over 2/MINUTE, 9 of 10/HOUR
 		user=banned; site=s        => OVER_LIMIT, over 0/MINUTE, 9 of 10/HOUR
-		user=x +0                  => OK, 0 of 2/MINUTE
+		user=x +0                  => OVER_LIMIT, over 2/MINUTE
 		user=x -1; user=z -5       => OK, 1 of 2/MINUTE, 2 of 2/MINUTE
 		site=s +15                 => OVER_LIMIT, over 10/HOUR
 		site=s +0                  => OVER_LIMIT, over 10/HOUR
-		site=s +5                  => OVER_LIMIT, over 10/HOUR
-		site=s -7                  => OK, 1 of 10/HOUR
+		site=s -10                 => OK, 4 of 10/HOUR
+		site=s +8                  => OK, 1 of 10/HOUR
+		site=s -5                  => OK, 1 of 10/HOUR
 		trial=t; misplaced=m       => OK, 0 of 1/MONTH, 0 of 1/YEAR
 		trial=t; site=s            => OK, 0 of 1/MONTH, 0 of 10/HOUR
 		misplaced=m                => OVER_LIMIT, over 1/YEAR
 		quota=1                    => OK, 0 of 1/MINUTE
 		quota=1; quota=2           => OK, over 1/MINUTE, 0 of 1/MINUTE
 		quota=1; quota=2; user=x   => OVER_LIMIT, over 1/MINUTE, over 1/MINUTE, 1 of 2/MINUTE
-		quota=1 -2                 => OK, 0 of 1/MINUTE`)
+		quota=1 -1                 => OK, 0 of 1/MINUTE`)
 	assert.Equal(t, "OK, 3 of 10/HOUR", summary(a.envoy(&ratelimitv3.RateLimitRequest{Domain: "d", HitsAddend: 7}, "site=new")))
 
 	override := descriptor("anything=1")

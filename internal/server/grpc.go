@@ -24,7 +24,7 @@ import (
 
 func (s *Server) newGRPC() *grpc.Server {
 	options := []grpc.ServerOption{
-		grpc.InTapHandle(s.grpcGate.tap),
+		grpc.InTapHandle(s.tap),
 		grpc.MaxRecvMsgSize(maxBodyBytes), grpc.MaxHeaderListSize(maxHeaderBytes), grpc.MaxConcurrentStreams(maxStreams),
 		grpc.ConnectionTimeout(headerTimeout), grpc.WaitForHandlers(true),
 		grpc.KeepaliveParams(keepalive.ServerParameters{MaxConnectionIdle: idleTimeout, Time: 30 * time.Second, Timeout: readTimeout}),
@@ -62,8 +62,13 @@ func methodLevel(method string) level {
 
 // tap refuses a call before its body is read, and bounds how long a client may
 // take over one.
-func (g gate) tap(ctx context.Context, info *tap.Info) (context.Context, error) {
-	switch err := g.admit(methodLevel(info.FullMethodName), strings.Join(info.Header.Get("authorization"), "")); {
+func (s *Server) tap(ctx context.Context, info *tap.Info) (context.Context, error) {
+	needs := methodLevel(info.FullMethodName)
+	err := s.grpcGate.admit(needs, strings.Join(info.Header.Get("authorization"), ""))
+	if err != nil && needs == deciding {
+		s.raiseBadToken(info.FullMethodName, err)
+	}
+	switch {
 	case errors.Is(err, errNotAdmin):
 		return nil, status.Error(codes.PermissionDenied, err.Error())
 	case err != nil:

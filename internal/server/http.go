@@ -65,6 +65,9 @@ func (s *Server) newHTTP() *http.Server {
 		if err := g.admit(rt.needs, authorization); errors.Is(err, errNotAdmin) {
 			return httpError{http.StatusForbidden, err}
 		} else if err != nil {
+			if rt.needs == deciding {
+				s.raiseBadToken(r.URL.Path, err)
+			}
 			w.Header().Set("WWW-Authenticate", "Bearer")
 			return httpError{http.StatusUnauthorized, err}
 		}

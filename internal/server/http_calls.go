@@ -32,11 +32,11 @@ func (s *Server) allowWithin(ctx context.Context, wait time.Duration, reqs ...ri
 }
 
 type waitJSON struct {
-	WaitMS int64 `json:"wait_ms"`
+	WaitMS whole `json:"wait_ms"`
 }
 
 func (w waitJSON) wait() time.Duration {
-	return time.Duration(min(max(w.WaitMS, -1), maxWait.Milliseconds()+1)) * time.Millisecond
+	return time.Duration(min(max(int64(w.WaitMS), -1), maxWait.Milliseconds()+1)) * time.Millisecond
 }
 
 type batchJSON struct {

@@ -7,6 +7,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"math/big"
 	"net/http"
 	"os"
 	"reflect"
@@ -26,18 +27,41 @@ import (
 type requestJSON struct {
 	Rule   string      `json:"rule"`
 	Key    string      `json:"key"`
-	Cost   int64       `json:"cost"`
+	Cost   whole       `json:"cost"`
 	Limits []limitJSON `json:"limits"`
 	Lease  string      `json:"lease"`
 	Shadow bool        `json:"shadow"`
 }
 
 func (r requestJSON) request() ringfence.Request {
-	req := ringfence.Request{Rule: r.Rule, Key: r.Key, Cost: r.Cost, Lease: r.Lease, Shadow: r.Shadow}
+	req := ringfence.Request{Rule: r.Rule, Key: r.Key, Cost: int64(r.Cost), Lease: r.Lease, Shadow: r.Shadow}
 	for _, l := range r.Limits {
 		req.Limits = append(req.Limits, ringfence.Limit(l))
 	}
 	return req
+}
+
+// A whole number may be written 12, 12.0 or 1.2e1: many languages send every number as a float.
+type whole int64
+
+func (w *whole) UnmarshalJSON(data []byte) error {
+	text := string(data)
+	n, err := strconv.ParseInt(text, 10, 64)
+	if err != nil && text != "null" {
+		// The bounds keep absurd numbers away from the exact arithmetic.
+		_, exponent, _ := strings.Cut(strings.ToLower(text), "e")
+		var exact big.Rat
+		if len(text) <= 40 && len(exponent) <= 3 {
+			if _, ok := exact.SetString(text); ok && exact.IsInt() && exact.Num().IsInt64() {
+				n, err = exact.Num().Int64(), nil
+			}
+		}
+		if err != nil {
+			return &json.UnmarshalTypeError{Value: text, Type: reflect.TypeFor[int64]()}
+		}
+	}
+	*w = whole(n)
+	return nil
 }
 
 // A limitJSON has the two forms that a limit has in the rules file.
@@ -50,12 +74,12 @@ func (l *limitJSON) UnmarshalJSON(data []byte) (err error) {
 		return err
 	}
 	var fields struct {
-		Count    int64  `json:"count"`
+		Count    whole  `json:"count"`
 		Window   string `json:"window"`
-		Buckets  int    `json:"buckets"`
+		Buckets  whole  `json:"buckets"`
 		Per      string `json:"per"`
 		Zone     string `json:"zone"`
-		InFlight int64  `json:"in_flight"`
+		InFlight whole  `json:"in_flight"`
 		Lease    string `json:"lease"`
 	}
 	if err := decodeStrictly(data, &fields); err != nil {
@@ -64,7 +88,7 @@ func (l *limitJSON) UnmarshalJSON(data []byte) (err error) {
 	if l.InFlight = fields.InFlight != 0; l.InFlight && (fields.Count != 0 || fields.Window != "") || !l.InFlight && fields.Lease != "" {
 		return errors.New(`a limit on calls in flight is written {"in_flight": 20, "lease": "30s"}`)
 	}
-	l.Count, l.Buckets = fields.Count+fields.InFlight, fields.Buckets
+	l.Count, l.Buckets = int64(fields.Count+fields.InFlight), int(fields.Buckets)
 	if span := fields.Window + fields.Lease; span != "" {
 		l.Window, err = ringfence.ParseWindow(span)
 	}

@@ -5,19 +5,21 @@ import (
 	"context"
 	"crypto/tls"
 	"errors"
+	"fmt"
 	"log/slog"
 	"net"
 	"net/http"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"golang.org/x/net/netutil"
-	"golang.org/x/time/rate"
 	"google.golang.org/grpc"
 
 	"github.com/ringfence-go/ringfence"
+	"github.com/ringfence-go/ringfence/httplimit"
+	"github.com/ringfence-go/ringfence/internal/alarm"
 	"github.com/ringfence-go/ringfence/internal/apiconv"
-	"github.com/ringfence-go/ringfence/internal/clientaddr"
 	"github.com/ringfence-go/ringfence/internal/config"
 	"github.com/ringfence-go/ringfence/internal/envoy"
 	"github.com/ringfence-go/ringfence/node"
@@ -55,8 +57,9 @@ type Config struct {
 	// Rules gives the rules that are in force now.
 	Rules func() *config.Config
 	Envoy envoy.Options
-	// Proxies are the gateways whose X-Forwarded-For is believed.
-	Proxies clientaddr.Proxies
+	// Client says how to find a client's address behind the gateways.
+	Client httplimit.Client
+	Alarms *alarm.Board
 	// TLS, if set, is for both listeners.
 	TLS    *tls.Config
 	Logger *slog.Logger
@@ -69,7 +72,7 @@ type Server struct {
 	grpc               *grpc.Server
 	failed             chan error
 	httpGate, grpcGate gate
-	complaints         rate.Sometimes
+	checks             atomic.Pointer[gatewayChecks]
 	running            sync.WaitGroup
 	// stopping ends the streams that would otherwise outlast a shutdown.
 	stopping context.Context
@@ -81,7 +84,6 @@ func Start(cfg Config) *Server {
 	s := &Server{cfg: cfg, failed: make(chan error, 2)}
 	s.stopping, s.stop = context.WithCancel(context.Background())
 	s.httpGate, s.grpcGate = newGate(cfg.Access, cfg.HTTP.Addr()), newGate(cfg.Access, cfg.GRPC.Addr())
-	s.complaints.Interval = time.Minute
 	s.http, s.grpc = s.newHTTP(), s.newGRPC()
 	s.running.Go(func() {
 		listener := netutil.LimitListener(cfg.HTTP, maxConnections)
@@ -98,6 +100,15 @@ func Start(cfg Config) *Server {
 		}
 	})
 	return s
+}
+
+func (s *Server) raiseBadToken(call string, err error) {
+	s.cfg.Alarms.Raise(alarm.BadToken, "a call was refused for its token; a gateway that fails open now limits nothing",
+		slog.String("call", fmt.Sprintf("%.100s", call)), slog.String("error", err.Error()))
+}
+
+func (s *Server) raiseBadRequest(err error) {
+	s.cfg.Alarms.Raise(alarm.BadRequest, "a gateway's call was refused; one that fails open now limits nothing", slog.String("error", err.Error()))
 }
 
 // Failed gives an error if a listener stops by itself.

@@ -3,6 +3,7 @@ package server_test
 import (
 	"cmp"
 	"context"
+	"fmt"
 	"io"
 	"log/slog"
 	"net"
@@ -24,6 +25,7 @@ import (
 
 	"github.com/ringfence-go/ringfence"
 	"github.com/ringfence-go/ringfence/api/limiterv1"
+	"github.com/ringfence-go/ringfence/internal/alarm"
 	"github.com/ringfence-go/ringfence/internal/config"
 	"github.com/ringfence-go/ringfence/internal/envoy"
 	"github.com/ringfence-go/ringfence/internal/limitertest"
@@ -43,6 +45,7 @@ type api struct {
 	clock  *limitertest.Clock
 	node   *node.Node
 	server *server.Server
+	alarms *alarm.Board
 }
 
 // exposed makes a loopback listener pass for one on the network.
@@ -54,6 +57,8 @@ func start(t *testing.T, cfg server.Config, onNetwork bool) api {
 	a := api{T: t, clock: limitertest.NewClock(limitertest.Start())}
 	a.node = nodetest.Start(t, node.Config{Clock: a.clock, Rules: []ringfence.Rule{{Name: "r", Limits: limitertest.Limits("3/min")}}})
 	cfg.Limiter, cfg.Cluster, cfg.Logger = a.node, a.node, slog.New(slog.DiscardHandler)
+	a.alarms = alarm.NewBoard(cfg.Logger)
+	cfg.Alarms = a.alarms
 	if cfg.Rules == nil {
 		cfg.Rules = func() *config.Config { return &config.Config{Envoy: &envoy.Config{}} }
 	} else {
@@ -257,5 +262,16 @@ func TestProbesOfEnvoysServiceWorkAndDoNotHoldUpAStop(t *testing.T) {
 		a.server.Shutdown(ctx)
 		assert.NoError(t, ctx.Err())
 		cancel()
+	}
+}
+
+func TestWholeNumbersMayBeSpelledAsFloats(t *testing.T) {
+	a := start(t, server.Config{}, false)
+	for cost, want := range map[string]string{
+		"12.0": `"remaining":88`, "1.2E1": `"remaining":88`, "null": `"remaining":99`,
+		"12.5": "cost must be a whole number", "1e99": "cost must be", "1e999999999": "cost must be", `"12"`: "cost must be", "12.000000000000000001": "cost must be",
+	} {
+		body := fmt.Sprintf(`{"rule": "r", "key": %q, "cost": %[2]s, "wait_ms": 0.0, "limits": [{"count": 1e2, "window": "h"}]}`, cost, cost)
+		assert.Contains(t, a.send("/v1/allow", body).body, want, cost)
 	}
 }

@@ -20,7 +20,7 @@ const stillFor = 150 * time.Millisecond
 func Watch(ctx context.Context, list func() []string, changed func()) error {
 	watcher, err := fsnotify.NewWatcher()
 	if err != nil {
-		return fmt.Errorf("watching the rules: %w", err)
+		return fmt.Errorf("watching files: %w", err)
 	}
 	defer watcher.Close()
 	var seen, reported uint64

@@ -40,6 +40,10 @@ func Documents(data []byte) (docs []Value, err error) {
 	if len(data) > MaxBytes {
 		return nil, fmt.Errorf("the file is larger than %d MiB", MaxBytes>>20)
 	}
+	data = AsUTF8(data)
+	if err := checkSpaces(data); err != nil {
+		return nil, err
+	}
 	budget := maxValues
 	for decoder := yaml.NewDecoder(bytes.NewReader(data)); ; {
 		var doc yaml.Node
@@ -52,26 +56,12 @@ func Documents(data []byte) (docs []Value, err error) {
 		if err := v.measure(&budget, maxDepth); err != nil {
 			return nil, err
 		}
+		if err := checkNotManifest(v); err != nil {
+			return nil, err
+		}
 		if !v.IsNull() {
 			docs = append(docs, v)
 		}
-	}
-}
-
-// syntaxError also names where the enclosing value began, which is where an
-// unclosed bracket or quote has to be mended.
-func syntaxError(err error, data []byte) error {
-	e, ok := errors.AsType[*yaml.LoadError](err)
-	switch {
-	case ok && e.Stage == yaml.ReaderStage: // it knows only the offset
-		line := 1 + bytes.Count(data[:min(e.Mark.Index, len(data))], []byte("\n"))
-		return fmt.Errorf("line %d: %s; save the file as UTF-8 text", line, e.Message)
-	case !ok || e.Mark.Line == 0:
-		return err
-	case e.ContextMsg == "" || e.ContextMark.Line == e.Mark.Line:
-		return fmt.Errorf("line %d: %s", e.Mark.Line, e.Message)
-	default:
-		return fmt.Errorf("line %d: %s (%s that starts on line %d)", e.Mark.Line, e.Message, e.ContextMsg, e.ContextMark.Line)
 	}
 }
 
