@@ -8,8 +8,8 @@ import (
 	"time"
 
 	"github.com/ringfence-go/ringfence"
-	"github.com/ringfence-go/ringfence/internal/fleet"
-	"github.com/ringfence-go/ringfence/internal/limitertest"
+	"github.com/ringfence-go/ringfence/internal/testkit/fleet"
+	"github.com/ringfence-go/ringfence/internal/testkit/limitertest"
 	"github.com/ringfence-go/ringfence/node"
 )
 

@@ -17,7 +17,7 @@ import (
 	"github.com/sirupsen/logrus"
 	"golang.org/x/time/rate"
 
-	"github.com/ringfence-go/ringfence/internal/fleet"
+	"github.com/ringfence-go/ringfence/internal/testkit/fleet"
 )
 
 func freeAddr() string {

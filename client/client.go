@@ -17,12 +17,13 @@ import (
 	"github.com/ringfence-go/ringfence"
 	"github.com/ringfence-go/ringfence/api/limiterv1"
 	"github.com/ringfence-go/ringfence/internal/apiconv"
-	"github.com/ringfence-go/ringfence/internal/calls"
+	"github.com/ringfence-go/ringfence/internal/engine"
+	"github.com/ringfence-go/ringfence/internal/request"
 	"github.com/ringfence-go/ringfence/window"
 )
 
 // ErrAccess means that the token is missing, wrong, or does not allow the call.
-var ErrAccess = calls.ErrAccess
+var ErrAccess = request.ErrAccess
 
 // Config says which cluster to ask.
 type Config struct {
@@ -74,7 +75,7 @@ func New(cfg Config) (*Client, error) {
 	}
 	c.calls.init()
 	ctx, stop := context.WithCancel(context.Background())
-	c.limiter, c.stop = calls.New((*backend)(c), ctx.Done()), stop
+	c.limiter, c.stop = engine.NewLimiter((*backend)(c), ctx.Done()), stop
 	c.running.Go(func() { c.stayConnected(ctx) })
 	c.running.Go(func() { c.calls.expire(ctx, c.cfg.Timeout) })
 	return c, nil
@@ -115,15 +116,15 @@ func (b *backend) ask(ctx context.Context, op limiterv1.Call_Op, onceOnly bool, 
 	c.message.Op, c.message.Timeout, c.message.Requests = op, nil, apiconv.Resize(c.message.Requests, len(reqs))
 	for i := range reqs {
 		// One request that could not be encoded would break the stream for all.
-		if err := cmp.Or(calls.CheckRuleName(reqs[i].Rule), calls.Check(&reqs[i]), ctx.Err()); err != nil {
+		if err := cmp.Or(request.CheckRuleName(reqs[i].Rule), request.Check(&reqs[i]), ctx.Err()); err != nil {
 			return nil, err
 		} else if !utf8.ValidString(reqs[i].Lease) {
-			return nil, calls.Invalid("the lease is not one that a decision gave")
+			return nil, request.Invalid("the lease is not one that a decision gave")
 		}
 		apiconv.SetRequest(c.message.Requests[i], &reqs[i])
 	}
 	if c.size() > apiconv.MaxRequestBytes {
-		return nil, calls.Invalid(fmt.Sprintf("the requests take more than %d KiB together", apiconv.MaxRequestBytes>>10))
+		return nil, request.Invalid(fmt.Sprintf("the requests take more than %d KiB together", apiconv.MaxRequestBytes>>10))
 	}
 	c.deadline, _ = ctx.Deadline()
 	if err := b.calls.add(c); err != nil {

@@ -14,7 +14,7 @@ import (
 	"github.com/ringfence-go/ringfence"
 	"github.com/ringfence-go/ringfence/api/limiterv1"
 	"github.com/ringfence-go/ringfence/internal/apiconv"
-	"github.com/ringfence-go/ringfence/internal/calls"
+	"github.com/ringfence-go/ringfence/internal/request"
 )
 
 const (
@@ -105,7 +105,7 @@ func (p *pendingCalls) nextBatch() (batch []*limiterv1.Call) {
 			break
 		}
 		if !c.deadline.IsZero() {
-			c.message.Timeout = durationpb.New(max(1, calls.Patience(time.Until(c.deadline))))
+			c.message.Timeout = durationpb.New(max(1, request.Patience(time.Until(c.deadline))))
 		}
 		c.sent, batch = true, append(batch, c.message)
 	}

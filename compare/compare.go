@@ -10,7 +10,8 @@ import (
 	"time"
 
 	"github.com/ringfence-go/ringfence"
-	"github.com/ringfence-go/ringfence/internal/calls"
+	"github.com/ringfence-go/ringfence/internal/engine"
+	"github.com/ringfence-go/ringfence/internal/request"
 	"github.com/ringfence-go/ringfence/window"
 )
 
@@ -78,7 +79,7 @@ type job struct {
 func New(primary, second ringfence.Limiter) *Limiter {
 	ctx, stop := context.WithCancel(context.Background())
 	l := &Limiter{primary: primary, second: second, stop: stop, jobs: make(chan job, maxQueued), order: order{}, leases: map[slot]string{}}
-	l.limiter = calls.New((*backend)(l), ctx.Done())
+	l.limiter = engine.NewLimiter((*backend)(l), ctx.Done())
 	for range workers {
 		l.workers.Go(func() { l.work(ctx) })
 	}
@@ -104,7 +105,7 @@ func (l *Limiter) Close() error {
 type backend Limiter
 
 func (b *backend) Do(ctx context.Context, op window.Op, req ringfence.Request) (ringfence.Decision, error) {
-	d, err := calls.Do(ctx, b.primary, op, req)
+	d, err := request.Do(ctx, b.primary, op, req)
 	if err == nil && op != window.Peek {
 		b.enqueue(job{op: op, reqs: []ringfence.Request{req}, primary: ringfence.Decisions{d}})
 	}
@@ -159,7 +160,7 @@ func (l *Limiter) mirror(ctx context.Context, j job) {
 		ds, err = l.second.AllowAll(ctx, j.reqs...)
 	} else {
 		req.Lease = l.takeLease(slot{name{req.Rule, req.Key}, req.Lease})
-		ds[0], err = calls.Do(ctx, l.second, j.op, req)
+		ds[0], err = request.Do(ctx, l.second, j.op, req)
 	}
 	for i, d := range ds {
 		if d.Lease != "" && j.primary[i].Lease != "" {

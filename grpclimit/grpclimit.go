@@ -21,9 +21,10 @@ import (
 	"google.golang.org/protobuf/types/known/durationpb"
 
 	"github.com/ringfence-go/ringfence"
-	"github.com/ringfence-go/ringfence/internal/alarm"
-	"github.com/ringfence-go/ringfence/internal/calls"
-	"github.com/ringfence-go/ringfence/internal/clientaddr"
+	"github.com/ringfence-go/ringfence/internal/guard"
+	"github.com/ringfence-go/ringfence/internal/guard/alarm"
+	"github.com/ringfence-go/ringfence/internal/guard/clientaddr"
+	"github.com/ringfence-go/ringfence/internal/request"
 )
 
 // A KeyFunc says whose quota a call spends. Calls for which it gives "" share one
@@ -92,22 +93,22 @@ type Config struct {
 	Logger *slog.Logger
 }
 
-type guard struct {
+type gate struct {
 	Config
 	limiter    ringfence.Limiter
 	alarms     *alarm.Board
 	complaints rate.Sometimes
 }
 
-func newGuard(l ringfence.Limiter, cfg Config) *guard {
+func newGate(l ringfence.Limiter, cfg Config) *gate {
 	cfg.Logger = cmp.Or(cfg.Logger, slog.Default())
-	return &guard{cfg, l, alarm.NewBoard(cfg.Logger), rate.Sometimes{Interval: 10 * time.Second}}
+	return &gate{cfg, l, alarm.NewBoard(cfg.Logger), rate.Sometimes{Interval: 10 * time.Second}}
 }
 
 // Unary answers RESOURCE_EXHAUSTED, with a RetryInfo, to calls over a limit. It
 // holds a slot while the handler runs.
 func Unary(l ringfence.Limiter, cfg Config) grpc.UnaryServerInterceptor {
-	g := newGuard(l, cfg)
+	g := newGate(l, cfg)
 	return func(ctx context.Context, req any, info *grpc.UnaryServerInfo, handler grpc.UnaryHandler) (any, error) {
 		release, err := g.admit(ctx, info.FullMethod)
 		if err != nil {
@@ -120,7 +121,7 @@ func Unary(l ringfence.Limiter, cfg Config) grpc.UnaryServerInterceptor {
 
 // Stream is Unary for streams. Opening one is a call; its messages are not.
 func Stream(l ringfence.Limiter, cfg Config) grpc.StreamServerInterceptor {
-	g := newGuard(l, cfg)
+	g := newGate(l, cfg)
 	return func(server any, stream grpc.ServerStream, info *grpc.StreamServerInfo, handler grpc.StreamHandler) error {
 		release, err := g.admit(stream.Context(), info.FullMethod)
 		if err != nil {
@@ -131,7 +132,7 @@ func Stream(l ringfence.Limiter, cfg Config) grpc.StreamServerInterceptor {
 	}
 }
 
-func (g *guard) admit(ctx context.Context, method string) (release func(), err error) {
+func (g *gate) admit(ctx context.Context, method string) (release func(), err error) {
 	if strings.HasPrefix(method, "/grpc.health.v1.Health/") {
 		return func() {}, nil
 	}
@@ -139,17 +140,17 @@ func (g *guard) admit(ctx context.Context, method string) (release func(), err e
 	ds, err := g.ask(ctx, reqs)
 	switch {
 	case err == nil && ds.Allowed():
-		return calls.KeepSlots(ctx, g.limiter, reqs, ds), nil
+		return guard.KeepSlots(ctx, g.limiter, reqs, ds), nil
 	case err == nil:
 		s, err := status.New(codes.ResourceExhausted, "rate limit exceeded").
-			WithDetails(&errdetails.RetryInfo{RetryDelay: durationpb.New(calls.RetryHint(ds.Tightest()))})
+			WithDetails(&errdetails.RetryInfo{RetryDelay: durationpb.New(request.RetryHint(ds.Tightest()))})
 		return nil, cmp.Or(err, s.Err())
 	case ctx.Err() != nil:
 		return nil, status.FromContextError(ctx.Err()).Err()
 	}
 	g.complaints.Do(func() { g.Logger.Error("cannot limit a call", "error", err) })
 	switch {
-	case !calls.Unreachable(err):
+	case !guard.Unreachable(err):
 		return nil, status.Error(codes.Internal, "rate limit: "+err.Error())
 	case g.FailOpen:
 		return func() {}, nil
@@ -157,25 +158,25 @@ func (g *guard) admit(ctx context.Context, method string) (release func(), err e
 	return nil, status.Error(codes.Unavailable, "the rate limiter is unavailable")
 }
 
-func (g *guard) requests(ctx context.Context, method string) []ringfence.Request {
+func (g *gate) requests(ctx context.Context, method string) []ringfence.Request {
 	reqs := make([]ringfence.Request, len(g.Checks))
 	for i, c := range g.Checks {
 		if reqs[i] = (ringfence.Request{Rule: c.Rule, Key: "all"}); c.Key != nil {
-			reqs[i].Key = calls.FitKey(c.Key(ctx, method))
+			reqs[i].Key = request.FitKey(c.Key(ctx, method))
 		}
 	}
-	return calls.Distinct(reqs)
+	return guard.Distinct(reqs)
 }
 
 // ask gives a near deadline an exact answer or none. A degraded one would let clients
 // choose to be admitted over the limit.
-func (g *guard) ask(ctx context.Context, reqs []ringfence.Request) (ringfence.Decisions, error) {
+func (g *gate) ask(ctx context.Context, reqs []ringfence.Request) (ringfence.Decisions, error) {
 	deadline, limited := ctx.Deadline()
-	if !limited || time.Until(deadline) >= calls.LeastPatience {
-		return calls.AllowWithin(ctx, g.limiter, g.MaxWait, reqs...)
+	if !limited || time.Until(deadline) >= request.LeastPatience {
+		return request.AllowWithin(ctx, g.limiter, g.MaxWait, reqs...)
 	}
 	unhurried, cancel := context.WithCancel(context.WithoutCancel(ctx))
 	defer cancel()
 	defer context.AfterFunc(ctx, cancel)()
-	return calls.AllowWithin(unhurried, g.limiter, min(g.MaxWait, time.Until(deadline)), reqs...)
+	return request.AllowWithin(unhurried, g.limiter, min(g.MaxWait, time.Until(deadline)), reqs...)
 }

@@ -24,8 +24,8 @@ import (
 	"github.com/ringfence-go/ringfence/api/limiterv1"
 	"github.com/ringfence-go/ringfence/client"
 	"github.com/ringfence-go/ringfence/grpclimit"
-	"github.com/ringfence-go/ringfence/internal/limitertest"
-	"github.com/ringfence-go/ringfence/internal/nodetest"
+	"github.com/ringfence-go/ringfence/internal/testkit/limitertest"
+	"github.com/ringfence-go/ringfence/internal/testkit/nodetest"
 	"github.com/ringfence-go/ringfence/node"
 )
 

@@ -7,9 +7,10 @@ import (
 	"net/http"
 
 	"github.com/ringfence-go/ringfence"
-	"github.com/ringfence-go/ringfence/internal/alarm"
-	"github.com/ringfence-go/ringfence/internal/calls"
-	"github.com/ringfence-go/ringfence/internal/clientaddr"
+	"github.com/ringfence-go/ringfence/internal/guard"
+	"github.com/ringfence-go/ringfence/internal/guard/alarm"
+	"github.com/ringfence-go/ringfence/internal/guard/clientaddr"
+	"github.com/ringfence-go/ringfence/internal/request"
 )
 
 // A Check is one rule that requests must pass.
@@ -50,13 +51,13 @@ func Requests(checks []Check, r *http.Request) []ringfence.Request {
 		if !counts {
 			continue
 		}
-		req := ringfence.Request{Rule: c.Rule, Key: calls.FitKey(key)}
+		req := ringfence.Request{Rule: c.Rule, Key: request.FitKey(key)}
 		if c.Cost != nil {
 			req.Cost = c.Cost(r)
 		}
 		reqs = append(reqs, req)
 	}
-	return calls.Distinct(reqs)
+	return guard.Distinct(reqs)
 }
 
 func (c *Check) keyOf(r *http.Request) (key string, counts bool) {

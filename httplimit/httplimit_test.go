@@ -17,8 +17,8 @@ import (
 
 	"github.com/ringfence-go/ringfence"
 	"github.com/ringfence-go/ringfence/httplimit"
-	"github.com/ringfence-go/ringfence/internal/limitertest"
-	"github.com/ringfence-go/ringfence/internal/nodetest"
+	"github.com/ringfence-go/ringfence/internal/testkit/limitertest"
+	"github.com/ringfence-go/ringfence/internal/testkit/nodetest"
 	"github.com/ringfence-go/ringfence/node"
 )
 

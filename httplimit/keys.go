@@ -6,8 +6,8 @@ import (
 	"net/netip"
 	"slices"
 
-	"github.com/ringfence-go/ringfence/internal/alarm"
-	"github.com/ringfence-go/ringfence/internal/clientaddr"
+	"github.com/ringfence-go/ringfence/internal/guard/alarm"
+	"github.com/ringfence-go/ringfence/internal/guard/clientaddr"
 )
 
 // A KeyFunc says whose quota a request spends, or gives "" if the request does not

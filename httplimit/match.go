@@ -84,7 +84,7 @@ func compile(m Match) (c conditions, err error) {
 func parseEach[T any](texts []string, parse func(string) (T, error)) (parsed []T, err error) {
 	for _, text := range texts {
 		if text = strings.TrimSpace(text); strings.HasPrefix(text, "!") {
-			return nil, fmt.Errorf("%.80q can never match, as ! does not negate; list it under except, without the !", text)
+			return nil, fmt.Errorf("%.80q can never match, as ! does not negate; list what it excludes under except", text)
 		}
 		item, err := parse(text)
 		if err != nil {

@@ -12,9 +12,9 @@ import (
 	"golang.org/x/time/rate"
 
 	"github.com/ringfence-go/ringfence"
-	"github.com/ringfence-go/ringfence/internal/alarm"
-	"github.com/ringfence-go/ringfence/internal/calls"
-	"github.com/ringfence-go/ringfence/internal/headers"
+	"github.com/ringfence-go/ringfence/internal/guard"
+	"github.com/ringfence-go/ringfence/internal/guard/alarm"
+	"github.com/ringfence-go/ringfence/internal/request"
 )
 
 // Config describes a middleware.
@@ -49,7 +49,7 @@ func Middleware(l ringfence.Limiter, cfg Config) func(http.Handler) http.Handler
 				next.ServeHTTP(w, r)
 				return
 			}
-			ds, err := calls.AllowWithin(r.Context(), l, cfg.MaxWait, reqs...)
+			ds, err := request.AllowWithin(r.Context(), l, cfg.MaxWait, reqs...)
 			if err != nil {
 				if r.Context().Err() == nil {
 					complaints.Do(func() { logger.Error("cannot limit a request", "error", err) })
@@ -57,11 +57,11 @@ func Middleware(l ringfence.Limiter, cfg Config) func(http.Handler) http.Handler
 				onError(err, cfg.FailOpen && r.Context().Err() == nil, next).ServeHTTP(w, r)
 				return
 			}
-			if headers.Set(w.Header(), reqs, ds); !ds.Allowed() {
+			if guard.SetHeaders(w.Header(), reqs, ds); !ds.Allowed() {
 				cfg.Denied.ServeHTTP(w, r)
 				return
 			}
-			defer calls.KeepSlots(r.Context(), l, reqs, ds)()
+			defer guard.KeepSlots(r.Context(), l, reqs, ds)()
 			next.ServeHTTP(w, r)
 		})
 	}
@@ -71,7 +71,7 @@ func onError(err error, failOpen bool, next http.Handler) http.Handler {
 	switch {
 	case errors.Is(err, ringfence.ErrCostTooHigh):
 		return statusHandler(http.StatusRequestEntityTooLarge)
-	case !calls.Unreachable(err):
+	case !guard.Unreachable(err):
 		return statusHandler(http.StatusInternalServerError)
 	case failOpen:
 		return next

@@ -6,7 +6,7 @@ import (
 	"net/http"
 
 	"github.com/ringfence-go/ringfence"
-	"github.com/ringfence-go/ringfence/internal/calls"
+	"github.com/ringfence-go/ringfence/internal/guard"
 )
 
 // Transport paces outbound requests across the fleet: each waits for its turn, as
@@ -38,7 +38,7 @@ func (t *transport) RoundTrip(r *http.Request) (*http.Response, error) {
 		}
 		return nil, fmt.Errorf("rate limit: %w", err)
 	}
-	release := calls.KeepSlots(r.Context(), t.limiter, reqs, ds)
+	release := guard.KeepSlots(r.Context(), t.limiter, reqs, ds)
 	res, err := t.base.RoundTrip(r)
 	if err != nil || res.Body == nil {
 		release()

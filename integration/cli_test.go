@@ -11,7 +11,7 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
-	"github.com/ringfence-go/ringfence/internal/fleet"
+	"github.com/ringfence-go/ringfence/internal/testkit/fleet"
 )
 
 // run runs limiterd to its end. Leading NAME=value arguments are its environment.

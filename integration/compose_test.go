@@ -15,8 +15,8 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
-	"github.com/ringfence-go/ringfence/internal/fleet"
-	"github.com/ringfence-go/ringfence/internal/invariant"
+	"github.com/ringfence-go/ringfence/internal/testkit/fleet"
+	"github.com/ringfence-go/ringfence/internal/testkit/invariant"
 )
 
 type composition struct {

@@ -11,7 +11,7 @@ import (
 
 // What a program links is what it must build, ship and patch.
 func TestImportRules(t *testing.T) {
-	heavy := []string{"redis", "envoyproxy", "prometheus", "opentelemetry", "yaml", "kong", "testify", "/internal/cli/", "/internal/server/"}
+	heavy := []string{"redis", "envoyproxy", "prometheus", "opentelemetry", "yaml", "kong", "testify", "/cmd/"}
 	for pkg, forbidden := range map[string][]string{
 		"":                   {"."},
 		"/window":            {"."},

@@ -12,7 +12,7 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
-	"github.com/ringfence-go/ringfence/internal/fleet"
+	"github.com/ringfence-go/ringfence/internal/testkit/fleet"
 )
 
 const module = "github.com/ringfence-go/ringfence"

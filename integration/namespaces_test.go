@@ -14,8 +14,8 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
-	"github.com/ringfence-go/ringfence/internal/chaos"
-	"github.com/ringfence-go/ringfence/internal/fleet"
+	"github.com/ringfence-go/ringfence/internal/testkit/chaos"
+	"github.com/ringfence-go/ringfence/internal/testkit/fleet"
 )
 
 // As root: go test -tags netns -exec 'unshare --net --mount' -run TestPartitions ./integration

@@ -15,8 +15,8 @@ import (
 
 	"github.com/ringfence-go/ringfence"
 	"github.com/ringfence-go/ringfence/client"
-	"github.com/ringfence-go/ringfence/internal/fleet"
-	"github.com/ringfence-go/ringfence/internal/nodetest"
+	"github.com/ringfence-go/ringfence/internal/testkit/fleet"
+	"github.com/ringfence-go/ringfence/internal/testkit/nodetest"
 )
 
 func TestCommandsOnARunningCluster(t *testing.T) {

@@ -15,7 +15,7 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
-	"github.com/ringfence-go/ringfence/internal/fleet"
+	"github.com/ringfence-go/ringfence/internal/testkit/fleet"
 )
 
 var screenshot = flag.String("screenshot", "", "let TestStatusPage fill its charts, and save the page to this PNG file")

@@ -14,8 +14,6 @@ import (
 	"github.com/alicebob/miniredis/v2/server"
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
-
-	"github.com/ringfence-go/ringfence/internal/replay"
 )
 
 // In time order, the first client calls on lines 3, 1 and 2, and the second on 4, 5 and 8.
@@ -28,7 +26,19 @@ example.com:443 192.0.2.1 - - [01/Mar/2030:04:30:10 -0530] "-" 400 0
 ` + "\x1b[31mnot a log line\n" + `2001:db8::1 - - [01/Mar/2030:10:01:00 +0000] "GET / HTTP/1.1" 200 5
 Crawler.Example.org - - [01/Mar/2030:10:00:00 +0000] "GET / HTTP/1.1" 200 5`
 
-func replayed(t *testing.T, args ...string) (r replay.Report) {
+type replayClient struct {
+	Client          string
+	Allowed, Denied int
+}
+
+type replayReport struct {
+	Requests, Allowed, Denied, Clients, Unreadable int
+	Doubt                                          string
+	MostDenied                                     []replayClient `json:"most_denied"`
+	DeniedLines                                    []int          `json:"denied_lines"`
+}
+
+func replayed(t *testing.T, args ...string) (r replayReport) {
 	code, output := run(t, append([]string{"replay", "--json", "--denied-lines"}, args...)...)
 	require.Zero(t, code, output)
 	require.NoError(t, json.Unmarshal([]byte(output), &r))
@@ -54,7 +64,7 @@ func TestReplay(t *testing.T) {
 		r := replayed(t, args...)
 		assert.Equal(t, []int{7, 6, 1, 3, 1}, []int{r.Requests, r.Allowed, r.Denied, r.Clients, r.Unreadable}, args)
 		assert.Equal(t, []int{2}, r.DeniedLines, args)
-		assert.Equal(t, []replay.Client{{Client: "192.0.2.1", Counts: replay.Counts{Allowed: 2, Denied: 1}}}, r.MostDenied)
+		assert.Equal(t, []replayClient{{"192.0.2.1", 2, 1}}, r.MostDenied)
 	}
 
 	piped := exec.Command(limiterd, "replay", "--limit", "2/min")

@@ -15,9 +15,8 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/ringfence-go/ringfence"
-	"github.com/ringfence-go/ringfence/internal/accesslog"
-	"github.com/ringfence-go/ringfence/internal/limitertest"
-	"github.com/ringfence-go/ringfence/internal/nodetest"
+	"github.com/ringfence-go/ringfence/internal/testkit/limitertest"
+	"github.com/ringfence-go/ringfence/internal/testkit/nodetest"
 	"github.com/ringfence-go/ringfence/node"
 )
 
@@ -51,8 +50,9 @@ func checkWebLog(t *testing.T, start func(*limitertest.Clock) []ringfence.Limite
 	require.NoError(t, err)
 	var hits []hit
 	for line := range strings.Lines(string(data)) {
-		parsed, err := accesslog.ParseLine(line, "")
-		client, at := parsed.Client, parsed.At
+		fields := strings.Fields(line)
+		at, err := time.Parse("[2/Jan/2006:15:04:05-0700]", fields[3]+fields[4])
+		client := fields[0]
 		require.NoError(t, err)
 		hits = append(hits, hit{len(hits) + 1, client, at})
 	}

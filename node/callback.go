@@ -7,8 +7,8 @@ import (
 	"time"
 
 	"github.com/ringfence-go/ringfence"
+	"github.com/ringfence-go/ringfence/internal/engine"
 	"github.com/ringfence-go/ringfence/internal/protocol"
-	"github.com/ringfence-go/ringfence/internal/ruleset"
 	"github.com/ringfence-go/ringfence/window"
 )
 
@@ -32,7 +32,7 @@ func (n *Node) AllowFunc(req ringfence.Request, deadline time.Time, done func(ri
 	case err != nil:
 		done(ringfence.Decision{}, err)
 	case len(c.Query.Limits) == 0:
-		d := ruleset.Unlimited()
+		d := engine.Unlimited()
 		n.engine.Count(context.Background(), c.rule, &c.req, &d)
 		c.deliver(d, nil)
 	case n.core.DecideAtOnce(&c.Result, now, &c.Query, c.rule.Policy, c.rule.Local):
@@ -51,7 +51,7 @@ func (n *Node) AllowFunc(req ringfence.Request, deadline time.Time, done func(ri
 type callback struct {
 	protocol.Call
 	node    *Node
-	rule    *ruleset.Rule
+	rule    *engine.Rule
 	req     ringfence.Request
 	done    func(ringfence.Decision, error)
 	hurried bool // the timer was started

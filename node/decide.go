@@ -9,9 +9,9 @@ import (
 	"time"
 
 	"github.com/ringfence-go/ringfence"
-	"github.com/ringfence-go/ringfence/internal/calls"
+	"github.com/ringfence-go/ringfence/internal/engine"
 	"github.com/ringfence-go/ringfence/internal/protocol"
-	"github.com/ringfence-go/ringfence/internal/ruleset"
+	"github.com/ringfence-go/ringfence/internal/request"
 	"github.com/ringfence-go/ringfence/window"
 )
 
@@ -32,7 +32,7 @@ func (n *Node) Allow(ctx context.Context, req ringfence.Request) (d ringfence.De
 }
 
 // conclude fills in a zero Decision with the result of an Allow, and counts it.
-func (n *Node) conclude(ctx context.Context, d *ringfence.Decision, rule *ruleset.Rule, req *ringfence.Request, q *window.Query, res *protocol.Result) error {
+func (n *Node) conclude(ctx context.Context, d *ringfence.Decision, rule *engine.Rule, req *ringfence.Request, q *window.Query, res *protocol.Result) error {
 	if err := n.noteCause(ctx, res.Cause); err != nil {
 		return err
 	}
@@ -53,14 +53,14 @@ func (s *store) Usable() error {
 	return nil
 }
 
-func (s *store) Decide(ctx context.Context, rule *ruleset.Rule, q window.Query) (ruleset.Answer, error) {
+func (s *store) Decide(ctx context.Context, rule *engine.Rule, q window.Query) (engine.Answer, error) {
 	var res protocol.Result
 	(*Node)(s).decide(ctx, &res, rule, &q)
 	err := (*Node)(s).noteCause(ctx, res.Cause)
-	return ruleset.Answer{Verdict: res.Verdict, Degraded: res.Cause != protocol.Exact, Unreached: res.Cause == protocol.TimedOut}, err
+	return engine.Answer{Verdict: res.Verdict, Degraded: res.Cause != protocol.Exact, Unreached: res.Cause == protocol.TimedOut}, err
 }
 
-func (n *Node) decide(ctx context.Context, res *protocol.Result, rule *ruleset.Rule, q *window.Query) {
+func (n *Node) decide(ctx context.Context, res *protocol.Result, rule *engine.Rule, q *window.Query) {
 	now := n.clock.now()
 	if !n.core.DecideAtOnce(res, now, q, rule.Policy, rule.Local) {
 		n.submit(ctx, res, now, q, rule.Policy)
@@ -129,7 +129,7 @@ func (n *Node) patience(ctx context.Context, deadline time.Time) (patience time.
 	if deadline.IsZero() {
 		return 0, false
 	}
-	patience = calls.PatienceOf(ctx, deadline)
+	patience = request.PatienceOf(ctx, deadline)
 	return patience, patience < n.cfg.Timeout+2*protocol.TickEvery.Duration()
 }
 

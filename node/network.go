@@ -8,7 +8,7 @@ import (
 	"sync"
 
 	"github.com/ringfence-go/ringfence/internal/gossip"
-	"github.com/ringfence-go/ringfence/internal/port"
+	"github.com/ringfence-go/ringfence/internal/gossip/port"
 	"github.com/ringfence-go/ringfence/internal/protocol"
 	"github.com/ringfence-go/ringfence/transport"
 )

@@ -14,9 +14,9 @@ import (
 	"time"
 
 	"github.com/ringfence-go/ringfence"
-	"github.com/ringfence-go/ringfence/internal/calls"
+	"github.com/ringfence-go/ringfence/internal/engine"
 	"github.com/ringfence-go/ringfence/internal/protocol"
-	"github.com/ringfence-go/ringfence/internal/ruleset"
+	"github.com/ringfence-go/ringfence/internal/request"
 	"github.com/ringfence-go/ringfence/ring"
 	"github.com/ringfence-go/ringfence/window"
 )
@@ -33,7 +33,7 @@ type Node struct {
 	clock     clock
 	core      *protocol.Core
 	network   *network // nil for a node that opens no socket
-	engine    *ruleset.Engine
+	engine    *engine.Engine
 	waiters   sync.Pool
 	callbacks sync.Pool
 	snapshots *snapshots                     // nil without Config.DataDir
@@ -58,10 +58,10 @@ func Start(ctx context.Context, cfg Config) (*Node, error) {
 		cfg: cfg, clock: newClock(cfg.Clock), self: protocol.Member{ID: protocol.ID(rand.Uint64() | 1), Name: cfg.Name},
 		ready: make(chan struct{}), handedOver: make(chan struct{}), closed: make(chan struct{}),
 	}
-	if n.engine, err = ruleset.NewEngine(cfg.Rules, cfg.Clock, (*store)(n)); err != nil {
+	if n.engine, err = engine.NewEngine(cfg.Rules, cfg.Clock, (*store)(n)); err != nil {
 		return nil, err
 	}
-	n.limiter = calls.New(n.engine, n.closed)
+	n.limiter = engine.NewLimiter(n.engine, n.closed)
 	n.close = sync.OnceValue(n.leave)
 	var outbox protocol.Outbox = nowhere{}
 	if cfg.Bind == "" {
@@ -157,7 +157,7 @@ func (n *Node) SetRules(rules []ringfence.Rule) error { return n.engine.SetRules
 // node is in fact running and cut off, both sides will admit the whole limit.
 func (n *Node) Forget(name string) error {
 	if err := n.core.Forget(n.clock.now(), name); err != nil {
-		return calls.Invalid(err.Error())
+		return request.Invalid(err.Error())
 	}
 	return nil
 }
@@ -166,7 +166,7 @@ func (n *Node) Forget(name string) error {
 // it, so that answers stop being degraded on its account.
 func (n *Node) AcceptLosses() error {
 	if err := n.core.AcceptLosses(n.clock.now()); err != nil {
-		return calls.Invalid(err.Error())
+		return request.Invalid(err.Error())
 	}
 	return nil
 }

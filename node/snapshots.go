@@ -11,7 +11,7 @@ import (
 
 	"github.com/ringfence-go/ringfence"
 	"github.com/ringfence-go/ringfence/internal/protocol"
-	"github.com/ringfence-go/ringfence/internal/snapshot"
+	"github.com/ringfence-go/ringfence/internal/storage"
 	"github.com/ringfence-go/ringfence/window"
 )
 
@@ -23,7 +23,7 @@ const (
 
 type snapshots struct {
 	node   *Node
-	folder *snapshot.Folder
+	folder *storage.Folder
 	epoch  *protocol.Epoch // as last saved
 
 	failing           atomic.Bool
@@ -51,7 +51,7 @@ func folderName(cfg Config, self protocol.Member) string {
 func restore(n *Node) (s *snapshots, saved protocol.Saved, err error) {
 	s = &snapshots{node: n}
 	dir, resumed := filepath.Join(n.cfg.DataDir, folderName(n.cfg, n.self)), false
-	if s.folder, err = snapshot.Open(dir); err != nil {
+	if s.folder, err = storage.Open(dir); err != nil {
 		return nil, saved, err
 	}
 	loaded, err := s.folder.Load(func(at time.Time, frame []byte) error {

@@ -13,7 +13,7 @@ import (
 	"go.opentelemetry.io/otel/trace"
 
 	"github.com/ringfence-go/ringfence"
-	"github.com/ringfence-go/ringfence/internal/calls"
+	"github.com/ringfence-go/ringfence/internal/observe"
 )
 
 const scope = "github.com/ringfence-go/ringfence/otellimit"
@@ -34,7 +34,7 @@ func Wrap(l ringfence.Limiter, cfg Config) (ringfence.Limiter, error) {
 	if err != nil {
 		return nil, err
 	}
-	return calls.Observe(l, observer{tracer, duration}), nil
+	return observe.Wrap(l, observer{tracer, duration}), nil
 }
 
 type observer struct {
@@ -47,7 +47,7 @@ func (ob observer) Start(ctx context.Context, call string) context.Context {
 	return ctx
 }
 
-func (ob observer) End(ctx context.Context, o calls.Observation) {
+func (ob observer) End(ctx context.Context, o observe.Observation) {
 	attributes := []attribute.KeyValue{
 		attribute.String("ringfence.call", o.Call), attribute.String("ringfence.outcome", outcome(o.Decision, o.Err)),
 		attribute.Bool("ringfence.degraded", o.Decision.Degraded),

@@ -8,7 +8,7 @@ import (
 	"github.com/prometheus/client_golang/prometheus"
 
 	"github.com/ringfence-go/ringfence"
-	"github.com/ringfence-go/ringfence/internal/calls"
+	"github.com/ringfence-go/ringfence/internal/observe"
 	"github.com/ringfence-go/ringfence/node"
 )
 
@@ -76,7 +76,7 @@ func Timed(l ringfence.Limiter) (ringfence.Limiter, prometheus.Collector) {
 	}, []string{"call"})
 	failures := prometheus.NewCounter(prometheus.CounterOpts{Name: "ringfence_call_errors_total", Help: "Calls that ended in an error."})
 	t := timer{latency, failures}
-	return calls.Observe(l, t), t
+	return observe.Wrap(l, t), t
 }
 
 type timer struct {
@@ -86,7 +86,7 @@ type timer struct {
 
 func (timer) Start(ctx context.Context, _ string) context.Context { return ctx }
 
-func (t timer) End(_ context.Context, o calls.Observation) {
+func (t timer) End(_ context.Context, o observe.Observation) {
 	if t.latency.WithLabelValues(o.Call).Observe(o.Took.Seconds()); o.Err != nil {
 		t.failures.Inc()
 	}

@@ -13,9 +13,9 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/ringfence-go/ringfence"
-	"github.com/ringfence-go/ringfence/internal/calls"
-	"github.com/ringfence-go/ringfence/internal/limitertest"
-	"github.com/ringfence-go/ringfence/internal/nodetest"
+	"github.com/ringfence-go/ringfence/internal/request"
+	"github.com/ringfence-go/ringfence/internal/testkit/limitertest"
+	"github.com/ringfence-go/ringfence/internal/testkit/nodetest"
 	"github.com/ringfence-go/ringfence/node"
 	"github.com/ringfence-go/ringfence/promlimit"
 )
@@ -42,7 +42,7 @@ func TestTimedKeepsTheContract(t *testing.T) {
 
 func TestTimedSeesTheCallsOfAStream(t *testing.T) {
 	limiter, latency := promlimit.Timed(nodetest.Start(t, node.Config{}))
-	async, ok := limiter.(calls.AsyncLimiter)
+	async, ok := limiter.(request.AsyncLimiter)
 	require.True(t, ok)
 	ended := make(chan error, 1)
 	async.AllowFunc(ringfence.Request{Rule: "unknown", Key: "k"}, time.Time{}, func(_ ringfence.Decision, err error) { ended <- err })

@@ -7,7 +7,7 @@ import (
 
 	"github.com/ringfence-go/ringfence"
 	"github.com/ringfence-go/ringfence/internal/degraded"
-	"github.com/ringfence-go/ringfence/internal/ruleset"
+	"github.com/ringfence-go/ringfence/internal/engine"
 	"github.com/ringfence-go/ringfence/window"
 )
 
@@ -33,19 +33,19 @@ func refusesNew(table *window.Table, q *window.Query) bool {
 	return table.Bytes() > maxTableBytes && !q.Op.Frees() && !table.Has(q.Rule, q.Key)
 }
 
-func (m *memory) decideLocal(now window.Micros, rule *ruleset.Rule, q window.Query) ruleset.Answer {
+func (m *memory) decideLocal(now window.Micros, rule *engine.Rule, q window.Query) engine.Answer {
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	if refusesNew(m.local, &q) {
-		return ruleset.Answer{Verdict: degraded.Blind(rule.Policy), Degraded: true}
+		return engine.Answer{Verdict: degraded.Blind(rule.Policy), Degraded: true}
 	}
-	return ruleset.Answer{Verdict: m.local.Apply(now, &q, nil)}
+	return engine.Answer{Verdict: m.local.Apply(now, &q, nil)}
 }
 
-func (m *memory) degrade(now window.Micros, rule *ruleset.Rule, q window.Query, instances int64) ruleset.Answer {
+func (m *memory) degrade(now window.Micros, rule *engine.Rule, q window.Query, instances int64) engine.Answer {
 	m.mu.Lock()
 	defer m.mu.Unlock()
-	answer := ruleset.Answer{Verdict: degraded.Blind(rule.Policy), Degraded: true, Unreached: true}
+	answer := engine.Answer{Verdict: degraded.Blind(rule.Policy), Degraded: true, Unreached: true}
 	if rule.Policy == ringfence.Share && !refusesNew(m.share, &q) {
 		q.Limits = degraded.Share(q.Limits, instances, q.Cost)
 		answer.Verdict = m.share.Apply(now, &q, nil)
@@ -54,14 +54,14 @@ func (m *memory) degrade(now window.Micros, rule *ruleset.Rule, q window.Query, 
 }
 
 // amend settles a receipt that was given while Redis was down.
-func (m *memory) amend(now window.Micros, q window.Query) (answer ruleset.Answer, done bool) {
+func (m *memory) amend(now window.Micros, q window.Query) (answer engine.Answer, done bool) {
 	if q.Receipt == "" && q.Op != window.Reset {
 		return answer, false
 	}
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	if done = m.share.Holds(now, &q); done || q.Op == window.Reset {
-		answer = ruleset.Answer{Verdict: m.share.Apply(now, &q, nil), Degraded: true}
+		answer = engine.Answer{Verdict: m.share.Apply(now, &q, nil), Degraded: true}
 	}
 	return answer, done
 }

@@ -16,8 +16,8 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/ringfence-go/ringfence"
-	"github.com/ringfence-go/ringfence/internal/limitertest"
-	"github.com/ringfence-go/ringfence/internal/redistest"
+	"github.com/ringfence-go/ringfence/internal/testkit/limitertest"
+	"github.com/ringfence-go/ringfence/internal/testkit/redistest"
 	"github.com/ringfence-go/ringfence/redislimit"
 )
 

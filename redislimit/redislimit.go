@@ -16,8 +16,7 @@ import (
 	"golang.org/x/time/rate"
 
 	"github.com/ringfence-go/ringfence"
-	"github.com/ringfence-go/ringfence/internal/calls"
-	"github.com/ringfence-go/ringfence/internal/ruleset"
+	"github.com/ringfence-go/ringfence/internal/engine"
 )
 
 // Config describes a Limiter. The zero Config serves requests that bring their
@@ -43,7 +42,7 @@ type limiter = ringfence.Limiter
 // A Limiter is a [ringfence.Limiter], and is safe for concurrent use.
 type Limiter struct {
 	limiter
-	engine *ruleset.Engine
+	engine *engine.Engine
 	store  *store
 	close  func()
 }
@@ -67,10 +66,10 @@ func New(client redis.UniversalClient, cfg Config) (_ *Limiter, err error) {
 		complaints: rate.Sometimes{Interval: 10 * time.Second}, closed: make(chan struct{}), pending: make(chan struct{}, maxPending),
 	}
 	l := &Limiter{store: s, close: sync.OnceFunc(s.close)}
-	if l.engine, err = ruleset.NewEngine(cfg.Rules, cfg.Clock, s); err != nil {
+	if l.engine, err = engine.NewEngine(cfg.Rules, cfg.Clock, s); err != nil {
 		return nil, err
 	}
-	l.limiter = calls.New(l.engine, s.closed)
+	l.limiter = engine.NewLimiter(l.engine, s.closed)
 	s.memory.init()
 	s.running.Go(s.sweep)
 	s.running.Go(s.watch)

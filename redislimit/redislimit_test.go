@@ -15,9 +15,9 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/ringfence-go/ringfence"
-	"github.com/ringfence-go/ringfence/internal/calls"
-	"github.com/ringfence-go/ringfence/internal/limitertest"
-	"github.com/ringfence-go/ringfence/internal/nodetest"
+	"github.com/ringfence-go/ringfence/internal/request"
+	"github.com/ringfence-go/ringfence/internal/testkit/limitertest"
+	"github.com/ringfence-go/ringfence/internal/testkit/nodetest"
 	"github.com/ringfence-go/ringfence/node"
 	"github.com/ringfence-go/ringfence/redislimit"
 	"github.com/ringfence-go/ringfence/window"
@@ -120,7 +120,7 @@ func parity(t *testing.T, client redis.UniversalClient, seeds uint64) {
 					d = ds[0]
 				} else {
 					req.Lease = held[i]
-					d, err = calls.Do(t.Context(), side, op, req)
+					d, err = request.Do(t.Context(), side, op, req)
 				}
 				require.NoError(t, err)
 				held[i], d.Lease = d.Lease, fmt.Sprint(d.Lease != "")

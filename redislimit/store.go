@@ -17,8 +17,8 @@ import (
 	"golang.org/x/time/rate"
 
 	"github.com/ringfence-go/ringfence"
-	"github.com/ringfence-go/ringfence/internal/calls"
-	"github.com/ringfence-go/ringfence/internal/ruleset"
+	"github.com/ringfence-go/ringfence/internal/engine"
+	"github.com/ringfence-go/ringfence/internal/request"
 	"github.com/ringfence-go/ringfence/window"
 )
 
@@ -77,7 +77,7 @@ func (s *store) Usable() error {
 	}
 }
 
-func (s *store) Decide(ctx context.Context, rule *ruleset.Rule, q window.Query) (ruleset.Answer, error) {
+func (s *store) Decide(ctx context.Context, rule *engine.Rule, q window.Query) (engine.Answer, error) {
 	if rule.Local {
 		return s.memory.decideLocal(s.clock(), rule, q), nil
 	}
@@ -87,15 +87,15 @@ func (s *store) Decide(ctx context.Context, rule *ruleset.Rule, q window.Query) 
 	v, err := s.ask(ctx, &q)
 	switch {
 	case err == nil:
-		return ruleset.Answer{Verdict: v}, nil
+		return engine.Answer{Verdict: v}, nil
 	case errors.Is(ctx.Err(), context.Canceled):
-		return ruleset.Answer{}, ctx.Err()
+		return engine.Answer{}, ctx.Err()
 	case errors.Is(err, ringfence.ErrClosed):
-		return ruleset.Answer{}, err
+		return engine.Answer{}, err
 	}
 	s.complaints.Do(func() { s.cfg.Logger.Warn("no answer from Redis; answers are degraded", "error", err) })
 	if q.Op.Frees() || q.Op == window.Renew {
-		return ruleset.Answer{}, fmt.Errorf("%w: Redis did not confirm the call", ringfence.ErrUnavailable)
+		return engine.Answer{}, fmt.Errorf("%w: Redis did not confirm the call", ringfence.ErrUnavailable)
 	}
 	s.degraded.Add(1)
 	return s.memory.degrade(s.clock(), rule, q, int64(s.cfg.Instances)), nil
@@ -112,7 +112,7 @@ func (s *store) ask(ctx context.Context, q *window.Query) (v window.Verdict, err
 	}
 	patience := s.cfg.Timeout
 	if deadline, ok := ctx.Deadline(); ok {
-		patience = min(patience, calls.PatienceOf(ctx, deadline))
+		patience = min(patience, request.PatienceOf(ctx, deadline))
 	}
 	ctx, cancel := context.WithTimeout(ctx, patience)
 	defer cancel()

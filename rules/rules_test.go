@@ -11,7 +11,7 @@ import (
 	"golang.org/x/text/encoding/unicode"
 
 	"github.com/ringfence-go/ringfence"
-	"github.com/ringfence-go/ringfence/internal/limitertest"
+	"github.com/ringfence-go/ringfence/internal/testkit/limitertest"
 	"github.com/ringfence-go/ringfence/rules"
 )
 
@@ -104,7 +104,7 @@ func TestErrorsGiveLineAndCause(t *testing.T) {
 		"apiVersion: v1\nkind: ConfigMap":           `line 2: this is a Kubernetes object of the kind "ConfigMap"`,
 		head + "    limits: 1000/M":                 "line 3: limit \"1000/M\": the unit M is ambiguous",
 		head + "    limits: {window: 3M}":           "line 3: the unit M is ambiguous",
-		head + "    match: {method: '!OPTIONS'}":    "line 3: \"!OPTIONS\" can never match, as ! does not negate; list it under except",
+		head + "    match: {method: '!OPTIONS'}":    "line 3: \"!OPTIONS\" can never match, as ! does not negate; list what it excludes under except",
 		head + "    match: {method: ANY}":           "line 3: method \"ANY\" should be",
 		head + "    match: {host: 'a b'}":           "line 3: host",
 		head + "    match: {path: '/v[0-9]'}":       "line 3: path",

@@ -142,3 +142,7 @@ const (
 	MaxLimits  = 8
 	MaxWindows = 32
 )
+
+func (op Op) String() string {
+	return [...]string{"allow", "peek", "charge", "renew", "record", "release", "refund", "undo", "reset"}[op]
+}

@@ -8,7 +8,7 @@ import (
 	"syscall"
 	_ "time/tzdata" // calendar quotas must work in an empty container
 
-	"github.com/ringfence-go/ringfence/internal/cli"
+	"github.com/ringfence-go/ringfence/cmd/limiterd/internal/cli"
 )
 
 func main() {

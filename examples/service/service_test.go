@@ -16,8 +16,8 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
-	"github.com/ringfence-go/ringfence/internal/fleet"
-	"github.com/ringfence-go/ringfence/internal/invariant"
+	"github.com/ringfence-go/ringfence/internal/testkit/fleet"
+	"github.com/ringfence-go/ringfence/internal/testkit/invariant"
 )
 
 // TestMain lets the test binary stand in for the service.

@@ -19,7 +19,7 @@ import (
 	"slices"
 	"time"
 
-	"github.com/ringfence-go/ringfence/internal/chaos"
+	"github.com/ringfence-go/ringfence/internal/testkit/chaos"
 )
 
 const row = "%-26s %8v %5v %9v %9v %7v %9v %7v %9v  %s\n"

@@ -11,7 +11,7 @@ import (
 
 	"github.com/ringfence-go/ringfence"
 	"github.com/ringfence-go/ringfence/api/limiterv1"
-	"github.com/ringfence-go/ringfence/internal/calls"
+	"github.com/ringfence-go/ringfence/internal/request"
 	"github.com/ringfence-go/ringfence/window"
 )
 
@@ -42,15 +42,15 @@ func setDuration(field **durationpb.Duration, d time.Duration) {
 func Request(in *limiterv1.Request) (ringfence.Request, error) {
 	req := ringfence.Request{Rule: in.GetRule(), Key: in.GetKey() + string(in.GetRawKey()), Cost: in.GetCost(), Lease: in.GetLease(), Shadow: in.GetShadow()}
 	if in.GetKey() != "" && len(in.GetRawKey()) > 0 {
-		return req, calls.Invalid("a request has a key or a raw_key, not both")
+		return req, request.Invalid("a request has a key or a raw_key, not both")
 	}
 	if len(in.GetLimits()) > ringfence.MaxLimits {
-		return req, calls.Invalid(fmt.Sprintf("%d limits on one key; the most is %d", len(in.GetLimits()), ringfence.MaxLimits))
+		return req, request.Invalid(fmt.Sprintf("%d limits on one key; the most is %d", len(in.GetLimits()), ringfence.MaxLimits))
 	}
 	for _, l := range in.GetLimits() {
 		limit := ringfence.Limit{Count: l.GetCount(), Window: l.GetWindow().AsDuration(), Buckets: int(l.GetBuckets()), InFlight: l.GetInFlight()}
 		if err := SetCalendar(&limit, l.GetPer(), l.GetZone()); err != nil {
-			return req, calls.Invalid(err.Error())
+			return req, request.Invalid(err.Error())
 		}
 		req.Limits = append(req.Limits, limit)
 	}
@@ -68,7 +68,7 @@ func SetCalendar(l *ringfence.Limit, per, zone string) (err error) {
 	return err
 }
 
-// SetRequest converts a request that has passed calls.Check, into a message that
+// SetRequest converts a request that has passed request.Check, into a message that
 // may have been used before.
 func SetRequest(out *limiterv1.Request, req *ringfence.Request) {
 	*out = limiterv1.Request{Rule: req.Rule, Key: req.Key, Cost: req.Cost, Lease: req.Lease, Shadow: req.Shadow}

@@ -11,7 +11,7 @@ import (
 
 	"github.com/ringfence-go/ringfence"
 	"github.com/ringfence-go/ringfence/api/limiterv1"
-	"github.com/ringfence-go/ringfence/internal/calls"
+	"github.com/ringfence-go/ringfence/internal/request"
 )
 
 const errorDomain = "ringfence"
@@ -31,7 +31,7 @@ func kinds() []Kind {
 		{"UNKNOWN_RULE", codes.NotFound, []error{ringfence.ErrUnknownRule}},
 		{"CLOSED", codes.Unavailable, []error{ringfence.ErrClosed}},
 		{"UNAVAILABLE", codes.Unavailable, []error{ringfence.ErrUnavailable}},
-		{"DENIED_ACCESS", codes.PermissionDenied, []error{calls.ErrAccess}},
+		{"DENIED_ACCESS", codes.PermissionDenied, []error{request.ErrAccess}},
 		{"CANCELLED", codes.Canceled, []error{context.Canceled}},
 		{"DEADLINE_EXCEEDED", codes.DeadlineExceeded, []error{context.DeadlineExceeded}},
 	}

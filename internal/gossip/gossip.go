@@ -18,7 +18,7 @@ import (
 
 	"github.com/hashicorp/memberlist"
 
-	"github.com/ringfence-go/ringfence/internal/port"
+	"github.com/ringfence-go/ringfence/internal/gossip/port"
 	"github.com/ringfence-go/ringfence/internal/protocol"
 )
 

@@ -11,7 +11,7 @@ import (
 
 	"github.com/hashicorp/memberlist"
 
-	"github.com/ringfence-go/ringfence/internal/port"
+	"github.com/ringfence-go/ringfence/internal/gossip/port"
 )
 
 // network is memberlist's transport on a shared port. Shutting it down also

@@ -1,0 +1,102 @@
+package server_test
+
+import (
+	"context"
+	"fmt"
+	"log/slog"
+	"net"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"github.com/ringfence-go/ringfence"
+	"github.com/ringfence-go/ringfence/client"
+	"github.com/ringfence-go/ringfence/cmd/limiterd/internal/server"
+	"github.com/ringfence-go/ringfence/internal/testkit/limitertest"
+	"github.com/ringfence-go/ringfence/internal/testkit/nodetest"
+	"github.com/ringfence-go/ringfence/node"
+)
+
+func listen(t *testing.T) net.Listener {
+	l, err := net.Listen("tcp", "127.0.0.1:0")
+	require.NoError(t, err)
+	t.Cleanup(func() { _ = l.Close() })
+	return l
+}
+
+func serve(t *testing.T, n *node.Node, access server.Access) (addr string) {
+	cfg := server.Config{Limiter: n, Cluster: n, HTTP: listen(t), GRPC: listen(t), Access: access, Logger: slog.New(slog.DiscardHandler)}
+	s := server.Start(cfg)
+	t.Cleanup(func() { s.Shutdown(context.Background()) })
+	return cfg.GRPC.Addr().String()
+}
+
+func open(t *testing.T, cfg client.Config) *client.Client {
+	c, err := client.New(cfg)
+	require.NoError(t, err)
+	t.Cleanup(func() { assert.NoError(t, c.Close()) })
+	return c
+}
+
+func anyRequest() ringfence.Request {
+	return ringfence.Request{Key: "k", Limits: limitertest.Limits("5/h")}
+}
+
+func TestContractOfTheClient(t *testing.T) {
+	t.Parallel()
+	limitertest.Run(t, func(t *testing.T, clock *limitertest.Clock) limitertest.System {
+		nodes := nodetest.Cluster(t, 3, node.Config{Clock: clock})
+		system := nodetest.System(nodes...)
+		for i, n := range nodes {
+			system.Limiters[i] = open(t, client.Config{Addrs: []string{serve(t, n, server.Access{})}})
+		}
+		return system
+	})
+}
+
+func TestFindsTheLiveNodeByName(t *testing.T) {
+	t.Parallel()
+	silent, live := listen(t), serve(t, nodetest.Start(t, node.Config{}), server.Access{})
+	c := open(t, client.Config{Timeout: time.Minute, Addrs: []string{silent.Addr().String(), strings.Replace(live, "127.0.0.1", "localhost", 1)}})
+	d, err := c.Allow(t.Context(), anyRequest())
+	require.NoError(t, err)
+	assert.True(t, d.Allowed)
+}
+
+func TestErrorsSayWhy(t *testing.T) {
+	t.Parallel()
+	addrs := []string{serve(t, nodetest.Start(t, node.Config{}), server.Access{Tokens: []string{"app"}, AdminTokens: []string{"root"}})}
+	_, err := open(t, client.Config{Addrs: addrs, Token: "wrong"}).Allow(t.Context(), anyRequest())
+	require.ErrorIs(t, err, client.ErrAccess)
+
+	c := open(t, client.Config{Addrs: addrs, Token: "app"})
+	_, err = c.Refund(t.Context(), anyRequest())
+	require.NoError(t, err)
+	_, err = c.Reset(t.Context(), anyRequest())
+	require.ErrorIs(t, err, client.ErrAccess)
+	require.NoError(t, c.Close())
+	_, err = c.Allow(t.Context(), anyRequest())
+	require.ErrorIs(t, err, ringfence.ErrClosed)
+
+	_, err = open(t, client.Config{Addrs: []string{listen(t).Addr().String()}, Timeout: time.Millisecond}).Allow(t.Context(), anyRequest())
+	require.ErrorIs(t, err, ringfence.ErrUnavailable)
+}
+
+func TestCallThatWouldBreakTheStreamIsRefused(t *testing.T) {
+	t.Parallel()
+	c := open(t, client.Config{Addrs: []string{serve(t, nodetest.Start(t, node.Config{}), server.Access{})}})
+	reqs := make([]ringfence.Request, ringfence.MaxBatch)
+	for i := range reqs {
+		reqs[i] = ringfence.Request{Key: fmt.Sprintf("%0*d", ringfence.MaxKeyBytes, i), Limits: limitertest.Limits("1/s", "2/2s", "3/3s", "4/4s", "5/5s", "6/6s", "7/7s", "8/8s")}
+	}
+	_, err := c.AllowAll(t.Context(), reqs...)
+	require.NoError(t, err, "the largest batch that has a use")
+	for i := range reqs {
+		reqs[i].Lease = strings.Repeat("a", 2000)
+	}
+	_, err = c.AllowAll(t.Context(), reqs...)
+	require.ErrorIs(t, err, ringfence.ErrInvalidRequest)
+}

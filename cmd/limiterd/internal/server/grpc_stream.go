@@ -1,0 +1,190 @@
+package server
+
+import (
+	"context"
+	"errors"
+	"io"
+	"runtime"
+	"sync"
+	"time"
+
+	"golang.org/x/sync/semaphore"
+
+	"github.com/ringfence-go/ringfence"
+	"github.com/ringfence-go/ringfence/api/limiterv1"
+	"github.com/ringfence-go/ringfence/internal/apiconv"
+	"github.com/ringfence-go/ringfence/internal/request"
+	"github.com/ringfence-go/ringfence/window"
+)
+
+const (
+	maxStreamCalls = 1024
+	// maxAnswerDecisions keeps a message well under a client's default limit.
+	maxAnswerDecisions = 1024
+	signOfLifeEvery    = 200 * time.Millisecond
+)
+
+// A callStream has a reader, a dispatcher and a writer. When the client does not
+// read, they stall in turn, and so does it.
+type callStream struct {
+	limiter  ringfence.Limiter
+	async    request.AsyncLimiter // the same, or nil
+	stream   limiterv1.Limiter_StreamServer
+	ops      map[limiterv1.Call_Op]window.Op
+	refusals [admin + 1]error
+	room     *semaphore.Weighted
+	answers  chan *limiterv1.Answer
+	sent     sync.Pool // answers that have been encoded, and can be used again
+}
+
+func (s limiterService) Stream(stream limiterv1.Limiter_StreamServer) error {
+	cs := &callStream{
+		limiter: s.cfg.Limiter, stream: stream, ops: apiconv.Ops(),
+		room: semaphore.NewWeighted(maxStreamCalls), answers: make(chan *limiterv1.Answer, maxStreamCalls),
+	}
+	cs.async, _ = cs.limiter.(request.AsyncLimiter)
+	for needs := range cs.refusals {
+		cs.refusals[needs] = s.refusal(stream.Context(), level(needs))
+	}
+	// Only the end of this handler frees a blocked Recv, so the server waits for
+	// the reader, and the handler does not.
+	batches, ended := make(chan *limiterv1.Calls), make(chan error, 1)
+	s.running.Go(func() { ended <- cs.read(batches) })
+	var writer sync.WaitGroup
+	writer.Go(cs.write)
+	err := cs.dispatch(s.stopping, batches, ended)
+	close(cs.answers)
+	writer.Wait()
+	return err
+}
+
+func (cs *callStream) read(batches chan<- *limiterv1.Calls) error {
+	for {
+		batch, err := cs.stream.Recv()
+		if errors.Is(err, io.EOF) {
+			return nil
+		} else if err != nil {
+			return err
+		}
+		select {
+		case batches <- batch:
+		case <-cs.stream.Context().Done():
+		}
+	}
+}
+
+// dispatch returns once every call that it took has its answer.
+func (cs *callStream) dispatch(stopping context.Context, batches <-chan *limiterv1.Calls, ended <-chan error) error {
+	var workers sync.WaitGroup
+	defer workers.Wait()
+	defer cs.reserve(maxStreamCalls)
+	for {
+		select {
+		case err := <-ended:
+			return err
+		case <-stopping.Done():
+			return apiconv.Status(ringfence.ErrClosed)
+		case batch := <-batches:
+			now := time.Now()
+			for _, call := range batch.GetCalls() {
+				var deadline time.Time
+				if timeout := call.GetTimeout(); timeout != nil {
+					deadline = now.Add(timeout.AsDuration())
+				}
+				if cs.reserve(1); !cs.startAllow(call, deadline) {
+					workers.Go(func() {
+						ds, err := cs.decide(call, deadline)
+						cs.answer(call.GetId(), err, ds...)
+					})
+				}
+			}
+		}
+	}
+}
+
+// reserve waits for room in answers, which the writer makes even on a broken stream.
+func (cs *callStream) reserve(answers int64) { _ = cs.room.Acquire(context.Background(), answers) }
+
+// startAllow takes the commonest call, if it can do without a goroutine.
+func (cs *callStream) startAllow(call *limiterv1.Call, deadline time.Time) bool {
+	if cs.async == nil || call.GetOp() != limiterv1.Call_OP_ALLOW || len(call.GetRequests()) != 1 {
+		return false
+	}
+	id := call.GetId()
+	if req, err := withoutWait(call.GetRequests()[0]); err != nil {
+		cs.answer(id, err)
+	} else {
+		cs.async.AllowFunc(req, deadline, func(d ringfence.Decision, err error) { cs.answer(id, err, d) })
+	}
+	return true
+}
+
+// answer does not block, since its room was reserved.
+func (cs *callStream) answer(id uint64, err error, ds ...ringfence.Decision) {
+	a, _ := cs.sent.Get().(*limiterv1.Answer)
+	if a == nil {
+		a = &limiterv1.Answer{}
+	}
+	if err != nil {
+		ds = nil
+	}
+	a.Id, a.Decisions, a.Error = id, apiconv.SetDecisions(a.Decisions, ds...), apiconv.ErrorProto(err)
+	cs.answers <- a
+}
+
+func (cs *callStream) decide(call *limiterv1.Call, deadline time.Time) (ringfence.Decisions, error) {
+	// Calls end by the limiter's own timeout, so they need not watch the stream.
+	ctx := context.Background()
+	if !deadline.IsZero() {
+		var cancel context.CancelFunc
+		ctx, cancel = context.WithDeadline(ctx, deadline)
+		defer cancel()
+	}
+	op, single := cs.ops[call.GetOp()]
+	switch {
+	case call.GetOp() == limiterv1.Call_OP_ALLOW_ALL:
+		reqs, err := batchOf(call.GetRequests())
+		if err != nil {
+			return nil, err
+		}
+		return cs.limiter.AllowAll(ctx, reqs...)
+	case !single || len(call.GetRequests()) != 1:
+		return nil, request.Invalid("a call needs an op and one request")
+	case cs.refusals[levelOf(op)] != nil:
+		return nil, cs.refusals[levelOf(op)]
+	}
+	req, err := withoutWait(call.GetRequests()[0])
+	if err != nil {
+		return nil, err
+	}
+	d, err := request.Do(ctx, cs.limiter, op, req)
+	return ringfence.Decisions{d}, err
+}
+
+// write goes on draining after the stream has broken, so that calls can end.
+func (cs *callStream) write() {
+	ticker := time.NewTicker(signOfLifeEvery)
+	defer ticker.Stop()
+	_ = cs.stream.Send(&limiterv1.Answers{})
+	for {
+		batch := &limiterv1.Answers{}
+		select {
+		case <-ticker.C:
+		case first, open := <-cs.answers:
+			if !open {
+				return
+			}
+			runtime.Gosched() // lets the calls that are nearly done join in
+			batch.Answers = append(make([]*limiterv1.Answer, 0, 1+len(cs.answers)), first)
+			for size := 0; size < maxAnswerDecisions && len(cs.answers) > 0; {
+				next := <-cs.answers
+				batch.Answers, size = append(batch.Answers, next), size+1+len(next.GetDecisions())
+			}
+		}
+		cs.room.Release(int64(len(batch.GetAnswers())))
+		_ = cs.stream.Send(batch)
+		for _, a := range batch.GetAnswers() {
+			cs.sent.Put(a)
+		}
+	}
+}

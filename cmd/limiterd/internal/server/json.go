@@ -1,0 +1,255 @@
+package server
+
+import (
+	"bytes"
+	"cmp"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io"
+	"math/big"
+	"net/http"
+	"os"
+	"reflect"
+	"strconv"
+	"strings"
+	"time"
+	"unicode/utf16"
+	"unicode/utf8"
+
+	"google.golang.org/grpc/codes"
+
+	"github.com/ringfence-go/ringfence"
+	"github.com/ringfence-go/ringfence/internal/apiconv"
+	"github.com/ringfence-go/ringfence/internal/request"
+)
+
+type requestJSON struct {
+	Rule   string      `json:"rule"`
+	Key    string      `json:"key"`
+	Cost   whole       `json:"cost"`
+	Limits []limitJSON `json:"limits"`
+	Lease  string      `json:"lease"`
+	Shadow bool        `json:"shadow"`
+}
+
+func (r requestJSON) request() ringfence.Request {
+	req := ringfence.Request{Rule: r.Rule, Key: r.Key, Cost: int64(r.Cost), Lease: r.Lease, Shadow: r.Shadow}
+	for _, l := range r.Limits {
+		req.Limits = append(req.Limits, ringfence.Limit(l))
+	}
+	return req
+}
+
+// A whole number may be written 12, 12.0 or 1.2e1: many languages send every number as a float.
+type whole int64
+
+func (w *whole) UnmarshalJSON(data []byte) error {
+	text := string(data)
+	n, err := strconv.ParseInt(text, 10, 64)
+	if err != nil && text != "null" {
+		// The bounds keep absurd numbers away from the exact arithmetic.
+		_, exponent, _ := strings.Cut(strings.ToLower(text), "e")
+		var exact big.Rat
+		if len(text) <= 40 && len(exponent) <= 3 {
+			if _, ok := exact.SetString(text); ok && exact.IsInt() && exact.Num().IsInt64() {
+				n, err = exact.Num().Int64(), nil
+			}
+		}
+		if err != nil {
+			return &json.UnmarshalTypeError{Value: text, Type: reflect.TypeFor[int64]()}
+		}
+	}
+	*w = whole(n)
+	return nil
+}
+
+// A limitJSON has the two forms that a limit has in the rules file.
+type limitJSON ringfence.Limit
+
+func (l *limitJSON) UnmarshalJSON(data []byte) (err error) {
+	var text string
+	if json.Unmarshal(data, &text) == nil {
+		*(*ringfence.Limit)(l), err = ringfence.ParseLimit(text)
+		return err
+	}
+	var fields struct {
+		Count    whole  `json:"count"`
+		Window   string `json:"window"`
+		Buckets  whole  `json:"buckets"`
+		Per      string `json:"per"`
+		Zone     string `json:"zone"`
+		InFlight whole  `json:"in_flight"`
+		Lease    string `json:"lease"`
+	}
+	if err := decodeStrictly(data, &fields); err != nil {
+		return fmt.Errorf("limits: %w", err)
+	}
+	if l.InFlight = fields.InFlight != 0; l.InFlight && (fields.Count != 0 || fields.Window != "") || !l.InFlight && fields.Lease != "" {
+		return errors.New(`a limit on calls in flight is written {"in_flight": 20, "lease": "30s"}`)
+	}
+	l.Count, l.Buckets = int64(fields.Count+fields.InFlight), int(fields.Buckets)
+	if span := fields.Window + fields.Lease; span != "" {
+		l.Window, err = ringfence.ParseWindow(span)
+	}
+	return cmp.Or(err, apiconv.SetCalendar((*ringfence.Limit)(l), fields.Per, fields.Zone))
+}
+
+type decisionJSON struct {
+	Allowed      bool   `json:"allowed"`
+	Limit        int64  `json:"limit"`
+	WindowMS     int64  `json:"window_ms"`
+	Remaining    int64  `json:"remaining"`
+	RetryAfterMS int64  `json:"retry_after_ms"`
+	ResetAfterMS int64  `json:"reset_after_ms"`
+	Degraded     bool   `json:"degraded"`
+	WouldDeny    bool   `json:"would_deny,omitempty"`
+	Shadow       bool   `json:"shadow,omitempty"`
+	InFlight     bool   `json:"in_flight,omitempty"`
+	Lease        string `json:"lease,omitempty"`
+	LeaseMS      int64  `json:"lease_ms,omitempty"`
+	*errorJSON
+}
+
+func asJSON(d ringfence.Decision) decisionJSON {
+	return decisionJSON{
+		Allowed: d.Allowed, Limit: d.Limit, WindowMS: d.Window.Milliseconds(), Remaining: d.Remaining,
+		RetryAfterMS: request.RoundUp(d.RetryAfter, time.Millisecond), ResetAfterMS: request.RoundUp(d.ResetAfter, time.Millisecond),
+		Degraded: d.Degraded, WouldDeny: d.WouldDeny, Shadow: d.Shadow,
+		InFlight: d.InFlight, Lease: d.Lease, LeaseMS: d.LeaseFor.Milliseconds(),
+	}
+}
+
+func readBody(w http.ResponseWriter, r *http.Request) ([]byte, error) {
+	data, err := io.ReadAll(http.MaxBytesReader(w, r.Body, maxBodyBytes))
+	var tooLarge *http.MaxBytesError
+	switch {
+	case errors.As(err, &tooLarge):
+		return nil, httpError{http.StatusRequestEntityTooLarge, fmt.Errorf("the body is larger than %d KiB", maxBodyBytes>>10)}
+	case errors.Is(err, os.ErrDeadlineExceeded):
+		return nil, httpError{http.StatusRequestTimeout, fmt.Errorf("the body took more than %s to arrive", readTimeout)}
+	case err != nil:
+		return nil, request.Invalid("reading the body: " + err.Error())
+	case !utf8.Valid(data): // the decoder would turn different keys into the same one
+		return nil, request.Invalid("the body is not UTF-8")
+	}
+	return bytes.TrimPrefix(data, []byte("\uFEFF")), nil
+}
+
+func readJSON[T any](w http.ResponseWriter, r *http.Request, into *T) error {
+	data, err := readBody(w, r)
+	if err != nil {
+		return err
+	}
+	if err := cmp.Or(decodeStrictly(data, into), checkSurrogates(data)); err != nil {
+		return request.Invalid(err.Error())
+	}
+	return nil
+}
+
+// checkSurrogates refuses an escape that is half of a pair. The decoder would
+// turn all such into one character, and different keys into the same one.
+func checkSurrogates(data []byte) error {
+	const size = len(`\u0000`)
+	escaped := func(at int) rune {
+		if at+size > len(data) || data[at] != '\\' || data[at+1] != 'u' {
+			return 0
+		}
+		r, _ := strconv.ParseUint(string(data[at+2:at+size]), 16, 16) // the decoder reports bad digits
+		return rune(r)
+	}
+	for i := 0; i < len(data); i++ {
+		if data[i] != '\\' {
+			continue
+		}
+		if r := escaped(i); utf16.IsSurrogate(r) {
+			if utf16.DecodeRune(r, escaped(i+size)) == utf8.RuneError {
+				return fmt.Errorf("%s is half of a character", data[i:i+size])
+			}
+			i += size
+		}
+		i++
+	}
+	return nil
+}
+
+func decodeStrictly[T any](data []byte, into *T) error {
+	decoder := json.NewDecoder(bytes.NewReader(data))
+	decoder.DisallowUnknownFields()
+	var (
+		mismatch *json.UnmarshalTypeError
+		syntax   *json.SyntaxError
+	)
+	switch err := decoder.Decode(into); {
+	case errors.Is(err, io.EOF):
+		return errors.New("the body is empty; send a JSON object")
+	case errors.As(err, &syntax), errors.Is(err, io.ErrUnexpectedEOF):
+		return fmt.Errorf("malformed JSON: %w", err)
+	case errors.As(err, &mismatch) && mismatch.Field != "":
+		return fmt.Errorf("%s must be %s, not %.40s", mismatch.Field[strings.LastIndex(mismatch.Field, ".")+1:], describeType(mismatch.Type), mismatch.Value)
+	case errors.As(err, &mismatch):
+		return fmt.Errorf("expected a JSON object, not %.40s", mismatch.Value)
+	case err != nil:
+		return fmt.Errorf("%.200s", strings.TrimPrefix(err.Error(), "json: "))
+	}
+	if _, err := decoder.Token(); !errors.Is(err, io.EOF) {
+		return errors.New("malformed JSON: something follows the object")
+	}
+	return nil
+}
+
+func describeType(t reflect.Type) string {
+	switch t.Kind() {
+	case reflect.Int, reflect.Int64:
+		return "a whole number that fits 64 bits"
+	case reflect.Slice:
+		return "a list"
+	case reflect.Struct:
+		return "an object"
+	default:
+		return "a " + t.Kind().String()
+	}
+}
+
+func writeJSON[T any](w http.ResponseWriter, status int, body T) error {
+	data, err := json.Marshal(body)
+	if err != nil {
+		return err
+	}
+	w.Header().Set("Content-Type", "application/json")
+	w.Header().Set("X-Content-Type-Options", "nosniff")
+	w.Header().Set("Cache-Control", "no-store")
+	w.WriteHeader(status)
+	_, _ = w.Write(append(data, '\n')) // a client that has gone needs no answer
+	return nil
+}
+
+// An httpError is one that only HTTP has.
+type httpError struct {
+	status int
+	error
+}
+
+type errorJSON struct {
+	Error  string `json:"error"`
+	Reason string `json:"reason,omitempty"`
+}
+
+func writeError(w http.ResponseWriter, err error) {
+	var own httpError
+	if errors.As(err, &own) {
+		_ = writeJSON(w, own.status, errorJSON{Error: err.Error()})
+		return
+	}
+	kind, status := apiconv.KindOf(err), http.StatusServiceUnavailable
+	switch kind.Code {
+	case codes.InvalidArgument:
+		status = http.StatusBadRequest
+	case codes.NotFound:
+		status = http.StatusNotFound
+	case codes.Internal:
+		status = http.StatusInternalServerError
+	default:
+	}
+	_ = writeJSON(w, status, errorJSON{err.Error(), kind.Reason})
+}

@@ -1,0 +1,126 @@
+// Package server serves a Limiter over HTTP and gRPC.
+package server
+
+import (
+	"context"
+	"crypto/tls"
+	"errors"
+	"fmt"
+	"log/slog"
+	"net"
+	"net/http"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"golang.org/x/net/netutil"
+	"google.golang.org/grpc"
+
+	"github.com/ringfence-go/ringfence"
+	"github.com/ringfence-go/ringfence/cmd/limiterd/internal/config"
+	"github.com/ringfence-go/ringfence/cmd/limiterd/internal/envoy"
+	"github.com/ringfence-go/ringfence/httplimit"
+	"github.com/ringfence-go/ringfence/internal/apiconv"
+	"github.com/ringfence-go/ringfence/internal/guard/alarm"
+	"github.com/ringfence-go/ringfence/node"
+)
+
+// What a client may send and how slowly. docs/api.md states the same.
+const (
+	maxBodyBytes   = apiconv.MaxRequestBytes
+	maxHeaderBytes = 64 << 10
+	maxConnections = 10_000 // per listener
+	maxStreams     = 1024   // per gRPC connection
+	headerTimeout  = 5 * time.Second
+	readTimeout    = 10 * time.Second
+	maxWait        = time.Minute
+	callTimeout    = maxWait + 15*time.Second
+	idleTimeout    = 2 * time.Minute
+)
+
+// A Cluster is what an operator can see and do.
+type Cluster interface {
+	Status() node.Status
+	Reports(context.Context) []node.Report
+	Holders(rule, key string) (owner, backup string)
+	Forget(name string) error
+	AcceptLosses() error
+}
+
+// Config is what to serve, and to whom.
+type Config struct {
+	Limiter    ringfence.Limiter
+	Cluster    Cluster
+	HTTP, GRPC net.Listener
+	Access     Access
+	Metrics    http.Handler
+	// Rules gives the rules that are in force now.
+	Rules func() *config.Config
+	Envoy envoy.Options
+	// Client says how to find a client's address behind the gateways.
+	Client httplimit.Client
+	Alarms *alarm.Board
+	// TLS, if set, is for both listeners.
+	TLS    *tls.Config
+	Logger *slog.Logger
+}
+
+// A Server owns its listeners.
+type Server struct {
+	cfg                Config
+	http               *http.Server
+	grpc               *grpc.Server
+	failed             chan error
+	httpGate, grpcGate gate
+	checks             atomic.Pointer[gatewayChecks]
+	running            sync.WaitGroup
+	// stopping ends the streams that would otherwise outlast a shutdown.
+	stopping context.Context
+	stop     context.CancelFunc
+}
+
+// Start serves in the background until Shutdown.
+func Start(cfg Config) *Server {
+	s := &Server{cfg: cfg, failed: make(chan error, 2)}
+	s.stopping, s.stop = context.WithCancel(context.Background())
+	s.httpGate, s.grpcGate = newGate(cfg.Access, cfg.HTTP.Addr()), newGate(cfg.Access, cfg.GRPC.Addr())
+	s.http, s.grpc = s.newHTTP(), s.newGRPC()
+	s.running.Go(func() {
+		listener := netutil.LimitListener(cfg.HTTP, maxConnections)
+		if cfg.TLS != nil {
+			listener = tls.NewListener(listener, cfg.TLS)
+		}
+		if err := s.http.Serve(listener); !errors.Is(err, http.ErrServerClosed) {
+			s.failed <- err
+		}
+	})
+	s.running.Go(func() {
+		if err := s.grpc.Serve(netutil.LimitListener(cfg.GRPC, maxConnections)); err != nil {
+			s.failed <- err
+		}
+	})
+	return s
+}
+
+func (s *Server) raiseBadToken(call string, err error) {
+	s.cfg.Alarms.Raise(alarm.BadToken, "a call was refused for its token; a gateway that fails open now limits nothing",
+		slog.String("call", fmt.Sprintf("%.100s", call)), slog.String("error", err.Error()))
+}
+
+func (s *Server) raiseBadRequest(err error) {
+	s.cfg.Alarms.Raise(alarm.BadRequest, "a gateway's call was refused; one that fails open now limits nothing", slog.String("error", err.Error()))
+}
+
+// Failed gives an error if a listener stops by itself.
+func (s *Server) Failed() <-chan error { return s.failed }
+
+// Shutdown takes no more calls, and gives those in flight until ctx ends.
+func (s *Server) Shutdown(ctx context.Context) {
+	s.stop()
+	defer context.AfterFunc(ctx, s.grpc.Stop)()
+	s.running.Go(s.grpc.GracefulStop)
+	if s.http.Shutdown(ctx) != nil {
+		_ = s.http.Close()
+	}
+	s.running.Wait()
+}

@@ -1,0 +1,56 @@
+// Package engine turns requests into queries and verdicts into decisions, charges all or
+// none, and queues waiters, the same way whether a node or Redis keeps the logs.
+package engine
+
+import (
+	"cmp"
+	"fmt"
+
+	"github.com/ringfence-go/ringfence"
+)
+
+// A Set is a checked, immutable set of rules.
+type Set struct {
+	byName     map[string]*Rule
+	undeclared *Rule
+}
+
+// A Rule is a ringfence.Rule made ready for look-ups.
+type Rule struct {
+	Name   string
+	Local  bool
+	Policy ringfence.Policy
+	Shadow bool
+
+	counters  *counters
+	limits    limits
+	overrides *overrides
+}
+
+// next checks the rules and copies them, with the counters that this set has for them.
+func (s *Set) next(rules []ringfence.Rule) (*Set, error) {
+	before := s.byName
+	s = &Set{byName: make(map[string]*Rule, len(rules)), undeclared: s.undeclared}
+	for _, r := range rules {
+		if err := r.Validate(); err != nil {
+			return nil, err
+		}
+		if s.byName[r.Name] != nil {
+			return nil, fmt.Errorf("two rules are named %q", r.Name)
+		}
+		s.byName[r.Name] = compile(r)
+		if old := before[r.Name]; old != nil {
+			s.byName[r.Name].counters = old.counters
+		}
+	}
+	return s, nil
+}
+
+func compile(r ringfence.Rule) *Rule {
+	return &Rule{
+		Name: r.Name, Local: r.Scope == ringfence.Local, Policy: r.OnDegraded, Shadow: r.Shadow,
+		limits: convert(r.Limits), overrides: compileOverrides(r.Overrides), counters: &counters{},
+	}
+}
+
+func (s *Set) rule(name string) *Rule { return cmp.Or(s.byName[name], s.undeclared) }

@@ -1,0 +1,40 @@
+// Package guard holds what the middleware, the interceptors and the gateway endpoints share.
+package guard
+
+import (
+	"context"
+	"errors"
+	"slices"
+
+	"github.com/ringfence-go/ringfence"
+	"github.com/ringfence-go/ringfence/internal/request"
+)
+
+// KeepSlots is ringfence.KeepSlot for each request of an all-or-none check.
+func KeepSlots(ctx context.Context, l ringfence.Limiter, reqs []ringfence.Request, ds ringfence.Decisions) (release func()) {
+	var releases []func()
+	for i, d := range ds {
+		if d.Lease != "" {
+			releases = append(releases, ringfence.KeepSlot(ctx, l, reqs[i], d))
+		}
+	}
+	return func() { request.Together(len(releases), func(i int) { releases[i]() }) }
+}
+
+// Unreachable reports whether an error is the limiter's fault, not the caller's.
+func Unreachable(err error) bool {
+	return !errors.Is(err, ringfence.ErrInvalidRequest) && !errors.Is(err, ringfence.ErrUnknownRule) && !errors.Is(err, request.ErrAccess)
+}
+
+// Distinct joins requests that have the same rule and key, at the highest of their costs.
+func Distinct(reqs []ringfence.Request) []ringfence.Request {
+	distinct := reqs[:0]
+	for _, req := range reqs {
+		if i := slices.IndexFunc(distinct, func(r ringfence.Request) bool { return r.Rule == req.Rule && r.Key == req.Key }); i >= 0 {
+			distinct[i].Cost = max(distinct[i].Cost, req.Cost)
+		} else {
+			distinct = append(distinct, req)
+		}
+	}
+	return distinct
+}

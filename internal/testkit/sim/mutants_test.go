@@ -1,0 +1,61 @@
+//go:build mutants
+
+package sim
+
+import (
+	"encoding/json"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"strings"
+	"testing"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+)
+
+// A missing safeguard also breaks other checks, and which seed fails first is a race.
+const overLimit = `[1-9]\d* over the limit`
+
+type edit struct{ file, from, to string }
+
+// The simulator must catch a protocol that lacks any one of its safeguards. Each
+// is cut out of a copy of the source, so the real code has no switch for it.
+func TestMissingSafeguardsAreCaught(t *testing.T) {
+	for name, edits := range map[string][]edit{
+		"the fence": {
+			{"partition.go", "case sent != p.stamp:", "case sent != p.stamp && k != kindCopy:"},
+			{"commit.go", "err != nil || p.term.Backup != p.self", "err != nil"},
+		},
+		"the wait for the backup": {
+			{"commit.go", "b := p.begin(kindCopy)", "defer p.reply(kindAnswer, t, &c.result)\nb := p.begin(kindCopy)"},
+		},
+		"the lease": {
+			{"commit.go", "(p.term.Backup == 0 || p.core.leased(p.now))", "true"},
+		},
+	} {
+		t.Run(name, func(t *testing.T) {
+			output, err := exec.Command("go", "test", "-overlay", overlay(t, edits), "-run", "TestWild", "-seeds", "3000", "-until", overLimit).CombinedOutput()
+			require.Error(t, err)
+			assert.Regexp(t, overLimit, string(output))
+			t.Log(string(output))
+		})
+	}
+}
+
+func overlay(t *testing.T, edits []edit) string {
+	dir, replace := t.TempDir(), map[string]string{}
+	for _, e := range edits {
+		original, err := filepath.Abs(filepath.Join("../../protocol", e.file))
+		require.NoError(t, err)
+		source, err := os.ReadFile(original)
+		require.NoError(t, err)
+		require.Equal(t, 1, strings.Count(string(source), e.from), "%s no longer holds %q once", e.file, e.from)
+		replace[original] = filepath.Join(dir, e.file)
+		require.NoError(t, os.WriteFile(replace[original], []byte(strings.Replace(string(source), e.from, e.to, 1)), 0o600))
+	}
+	data, err := json.Marshal(map[string]map[string]string{"Replace": replace})
+	require.NoError(t, err)
+	require.NoError(t, os.WriteFile(filepath.Join(dir, "overlay.json"), data, 0o600))
+	return filepath.Join(dir, "overlay.json")
+}
