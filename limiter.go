@@ -33,9 +33,9 @@ type Limiter interface {
 	// Record charges a cost that was known only afterwards, even past the limit.
 	// Like Refund, Reset and Release, it answers as a Peek at cost 1 would next.
 	Record(ctx context.Context, req Request) (Decision, error)
-	// Refund takes the cost off the key's newest admissions.
+	// Refund takes the cost off the key's oldest admissions.
 	Refund(ctx context.Context, req Request) (Decision, error)
-	// Reset makes the key's limits whole.
+	// Reset makes the key's limits whole: all of them, or those of req.Limits if it has any.
 	Reset(ctx context.Context, req Request) (Decision, error)
 
 	// Release frees the slot of req.Lease. Doing so twice is harmless.

@@ -92,7 +92,7 @@ func (c *Client) Close() error {
 type backend Client
 
 func (b *backend) Do(ctx context.Context, op window.Op, req ringfence.Request) (ringfence.Decision, error) {
-	decisions, err := b.ask(ctx, b.ops[op], op.OnceOnly(), req)
+	decisions, err := b.ask(ctx, b.ops[op], op.Traits().OnceOnly, req)
 	if err != nil {
 		return ringfence.Decision{}, err
 	}

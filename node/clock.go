@@ -4,7 +4,7 @@ import (
 	"time"
 
 	"github.com/ringfence-go/ringfence"
-	"github.com/ringfence-go/ringfence/internal/protocol"
+	"github.com/ringfence-go/ringfence/internal/peer"
 	"github.com/ringfence-go/ringfence/window"
 )
 
@@ -32,9 +32,9 @@ func (c *clock) wall() time.Time {
 	return time.Now()
 }
 
-func (c *clock) now() protocol.Now {
+func (c *clock) now() peer.Now {
 	elapsed := window.Span(time.Since(c.started))
-	now := protocol.Now{Timers: window.Second + elapsed, Windows: c.origin + elapsed}
+	now := peer.Now{Timers: window.Second + elapsed, Windows: c.origin + elapsed}
 	if c.test != nil {
 		now.Windows = c.origin + window.Span(c.test.Elapsed())
 	}

@@ -9,41 +9,54 @@ import (
 	"time"
 
 	"github.com/ringfence-go/ringfence"
+	"github.com/ringfence-go/ringfence/internal/caller"
 	"github.com/ringfence-go/ringfence/internal/engine"
-	"github.com/ringfence-go/ringfence/internal/protocol"
+	"github.com/ringfence-go/ringfence/internal/peer"
 	"github.com/ringfence-go/ringfence/internal/request"
 	"github.com/ringfence-go/ringfence/window"
 )
 
-// Allow is the [ringfence.Limiter]'s. It does what the engine does for every other
-// call, without the layers: they would double the cost of a decision in memory.
+// Every call takes one path: the engine prepares it, decideAtOnce answers it or a pending
+// call takes it to the owner, and the engine concludes it.
+
+// Allow is the [ringfence.Limiter]'s.
 func (n *Node) Allow(ctx context.Context, req ringfence.Request) (d ringfence.Decision, err error) {
-	var (
-		q   window.Query
-		res protocol.Result
-	)
-	rule, err := n.engine.Resolve(&req, &q)
-	if err != nil || len(q.Limits) == 0 || n.closing.Load() || ctx.Err() != nil {
-		return n.limiter.Allow(ctx, req)
-	}
-	n.decide(ctx, &res, rule, &q)
-	err = n.conclude(ctx, &d, rule, &req, &q, &res)
+	err = n.do(ctx, &d, window.Take, &req)
 	return d, err
 }
 
-// conclude fills in a zero Decision with the result of an Allow, and counts it.
-func (n *Node) conclude(ctx context.Context, d *ringfence.Decision, rule *engine.Rule, req *ringfence.Request, q *window.Query, res *protocol.Result) error {
-	if err := n.noteCause(ctx, res.Cause); err != nil {
+func (n *Node) do(ctx context.Context, d *ringfence.Decision, op window.Op, req *ringfence.Request) error {
+	var c engine.Call
+	if err := n.engine.Prepare(ctx, &c, op, req); err != nil {
 		return err
 	}
-	if err := rule.Report(d, q, &res.Verdict, res.Cause != protocol.Exact); err != nil {
+	if err := n.decide(ctx, &c); err != nil {
 		return err
 	}
-	n.engine.Count(ctx, rule, req, d)
-	return nil
+	return n.engine.Conclude(ctx, d, &c, req)
 }
 
-// store is the node as its rules see it.
+// AllowFunc is Allow for a server with many calls in flight, and spares each a goroutine.
+// It calls done once, perhaps before it returns. Other calls wait for done, so it must not
+// block, but it may use AllowFunc again. The deadline may be zero. Bound the calls that are
+// open: a backlog of over a second gets degraded answers.
+func (n *Node) AllowFunc(req ringfence.Request, deadline time.Time, done func(ringfence.Decision, error)) {
+	p, ctx := n.newPending(), context.Background()
+	p.req, p.callback = req, done
+	err := n.engine.Prepare(ctx, &p.call, window.Take, &p.req)
+	patience, hurried := n.patience(ctx, deadline)
+	switch now := n.clock.now(); {
+	case err != nil || hurried && patience <= 0:
+		p.release()
+		done(ringfence.Decision{}, cmp.Or(err, context.DeadlineExceeded))
+	case n.decideAtOnce(&p.Result, now, &p.call, false):
+		p.end()
+	default:
+		p.submit(now, patience, hurried)
+	}
+}
+
+// store is the node as the engine sees it.
 type store Node
 
 func (s *store) Usable() error {
@@ -53,43 +66,50 @@ func (s *store) Usable() error {
 	return nil
 }
 
-func (s *store) Decide(ctx context.Context, rule *engine.Rule, q window.Query) (engine.Answer, error) {
-	var res protocol.Result
-	(*Node)(s).decide(ctx, &res, rule, &q)
-	err := (*Node)(s).noteCause(ctx, res.Cause)
-	return engine.Answer{Verdict: res.Verdict, Degraded: res.Cause != protocol.Exact, Unreached: res.Cause == protocol.TimedOut}, err
+func (s *store) Decide(ctx context.Context, c *engine.Call) error { return (*Node)(s).decide(ctx, c) }
+
+func (s *store) Do(ctx context.Context, op window.Op, req ringfence.Request) (d ringfence.Decision, err error) {
+	err = (*Node)(s).do(ctx, &d, op, &req)
+	return d, err
 }
 
-func (n *Node) decide(ctx context.Context, res *protocol.Result, rule *engine.Rule, q *window.Query) {
-	now := n.clock.now()
-	if !n.core.DecideAtOnce(res, now, q, rule.Policy, rule.Local) {
-		n.submit(ctx, res, now, q, rule.Policy)
-	} else if res.Repeats > floodRepeats {
-		n.giveWay(now, res.Repeats)
-	}
+func (s *store) All(ctx context.Context, reqs []ringfence.Request) (ringfence.Decisions, error) {
+	return s.engine.All(ctx, reqs)
 }
 
-// noteCause counts a degraded answer, and gives an error where there is no answer.
-func (n *Node) noteCause(ctx context.Context, cause protocol.Cause) error {
-	switch cause {
-	case protocol.Exact:
-	case protocol.Stopped:
-		return cmp.Or(ctx.Err(), ringfence.ErrClosed)
-	case protocol.Unanswered:
-		return fmt.Errorf("%w: the key's owner did not confirm the call", ringfence.ErrUnavailable)
-	default:
-		n.degraded[cause].Add(1)
+func (n *Node) decide(ctx context.Context, c *engine.Call) error {
+	var res peer.Result
+	if now := n.clock.now(); !n.decideAtOnce(&res, now, c, true) {
+		p := n.newPending()
+		p.call = *c
+		deadline, _ := ctx.Deadline()
+		patience, hurried := n.patience(ctx, deadline)
+		p.submit(now, patience, hurried)
+		p.await(ctx)
+		res = p.Result
+		p.release()
 	}
-	return nil
+	return n.setAnswer(ctx, c, &res)
 }
 
 // floodRepeats is how often a denial is repeated, within a tenth of a second, before
 // its callers give way.
 const floodRepeats = 2048
 
+func (n *Node) decideAtOnce(res *peer.Result, now peer.Now, c *engine.Call, mayBlock bool) bool {
+	if c.Unlimited() {
+		return true
+	}
+	ok, repeats := n.core.DecideAtOnce(res, now, &c.Query, c.Rule.Policy, c.Rule.Local)
+	if repeats > floodRepeats && mayBlock {
+		n.giveWay(now, repeats)
+	}
+	return ok
+}
+
 // giveWay keeps callers that spin on a repeated denial from starving everything else.
 // They never block, and Go looks at sockets only every 10 ms unless a core is idle.
-func (n *Node) giveWay(now protocol.Now, repeats uint32) {
+func (n *Node) giveWay(now peer.Now, repeats uint32) {
 	if repeats%8 == 0 && n.core.Admitting(now) {
 		time.Sleep(time.Millisecond)
 	} else if repeats%256 == 0 {
@@ -97,30 +117,21 @@ func (n *Node) giveWay(now protocol.Now, repeats uint32) {
 	}
 }
 
-func (n *Node) submit(ctx context.Context, res *protocol.Result, now protocol.Now, q *window.Query, policy ringfence.Policy) {
-	w, _ := n.waiters.Get().(*waiter)
-	if w == nil {
-		w = newWaiter()
+// setAnswer counts a degraded answer, and gives an error where there is no answer.
+func (n *Node) setAnswer(ctx context.Context, c *engine.Call, res *peer.Result) error {
+	switch res.Cause {
+	case peer.Exact:
+	case peer.Stopped:
+		return cmp.Or(ctx.Err(), ringfence.ErrClosed)
+	case peer.Unanswered:
+		return fmt.Errorf("%w: the key's owner did not confirm the call", ringfence.ErrUnavailable)
+	case peer.Unsupported:
+		return fmt.Errorf("%w: the key's owner is of an earlier release, which lacks this call or kind of limit", ringfence.ErrUnavailable)
+	default:
+		n.degraded[res.Cause].Add(1)
 	}
-	w.Query, w.Policy = *q, policy
-	n.core.Submit(now, &w.Call)
-	n.await(ctx, w)
-	*res, w.Query = w.Result, window.Query{}
-	n.waiters.Put(w)
-}
-
-// A waiter is a call that a goroutine can block on.
-type waiter struct {
-	protocol.Call
-	done  chan struct{}
-	timer *time.Timer
-}
-
-func newWaiter() *waiter {
-	w := &waiter{done: make(chan struct{}, 1), timer: time.NewTimer(time.Hour)}
-	w.timer.Stop()
-	w.Done = func() { w.done <- struct{}{} }
-	return w
+	c.Verdict, c.Degraded, c.Unreached = res.Verdict, res.Cause != peer.Exact, res.Cause == peer.TimedOut
+	return nil
 }
 
 // patience is how long a call may wait for an exact answer. The protocol ends a call
@@ -130,32 +141,71 @@ func (n *Node) patience(ctx context.Context, deadline time.Time) (patience time.
 		return 0, false
 	}
 	patience = request.PatienceOf(ctx, deadline)
-	return patience, patience < n.cfg.Timeout+2*protocol.TickEvery.Duration()
+	return patience, patience < n.cfg.Timeout+2*peer.TickEvery.Duration()
 }
 
-// await returns once the call has ended.
-func (n *Node) await(ctx context.Context, w *waiter) {
-	if ctx.Done() == nil {
-		<-w.done
-		return
+// A pending call is one that needs other nodes. Either a goroutine awaits it, or it has a callback.
+type pending struct {
+	caller.Call
+	node     *Node
+	call     engine.Call
+	req      ringfence.Request
+	callback func(ringfence.Decision, error)
+	ended    chan struct{}
+	timer    *time.Timer
+	timed    bool // the timer was started
+}
+
+func (n *Node) newPending() *pending {
+	p, _ := n.pendings.Get().(*pending)
+	if p == nil {
+		p = &pending{node: n, ended: make(chan struct{}, 1)}
+		p.Done, p.timer = p.end, time.AfterFunc(time.Hour, func() { n.core.Hurry(n.clock.now(), &p.Call) })
+		p.timer.Stop()
 	}
-	var hurry <-chan time.Time
-	deadline, _ := ctx.Deadline()
-	if patience, hurried := n.patience(ctx, deadline); hurried {
-		w.timer.Reset(patience)
-		defer w.timer.Stop()
-		hurry = w.timer.C
+	return p
+}
+
+func (p *pending) submit(now peer.Now, patience time.Duration, hurried bool) {
+	if p.Query, p.Policy, p.timed = p.call.Query, p.call.Rule.Policy, hurried; hurried {
+		p.timer.Reset(patience)
 	}
+	p.node.core.Submit(now, &p.Call)
+}
+
+func (p *pending) await(ctx context.Context) {
 	select {
-	case <-w.done:
+	case <-p.ended:
 		return
-	case <-hurry:
 	case <-ctx.Done():
 	}
-	if errors.Is(ctx.Err(), context.Canceled) {
-		n.core.Abandon(n.clock.now(), &w.Call)
+	if core, now := p.node.core, p.node.clock.now(); errors.Is(ctx.Err(), context.Canceled) {
+		core.Abandon(now, &p.Call)
 	} else {
-		n.core.Hurry(n.clock.now(), &w.Call)
+		core.Hurry(now, &p.Call)
 	}
-	<-w.done
+	<-p.ended
+}
+
+func (p *pending) end() {
+	if p.callback == nil {
+		p.ended <- struct{}{}
+		return
+	}
+	var d ringfence.Decision
+	ctx, callback := context.Background(), p.callback
+	err := p.node.setAnswer(ctx, &p.call, &p.Result)
+	if err == nil {
+		err = p.node.engine.Conclude(ctx, &d, &p.call, &p.req)
+	}
+	p.release()
+	callback(d, err)
+}
+
+// release keeps back one whose timer has fired, which might hurry the next user's call.
+func (p *pending) release() {
+	if !p.timed || p.timer.Stop() {
+		*p = pending{Call: caller.Call{Done: p.Done}, node: p.node, ended: p.ended, timer: p.timer}
+		p.node.pendings.Put(p)
+	}
 }

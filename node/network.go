@@ -7,15 +7,17 @@ import (
 	"net/netip"
 	"sync"
 
+	"github.com/ringfence-go/ringfence/internal/cluster"
 	"github.com/ringfence-go/ringfence/internal/gossip"
 	"github.com/ringfence-go/ringfence/internal/gossip/port"
-	"github.com/ringfence-go/ringfence/internal/protocol"
+	"github.com/ringfence-go/ringfence/internal/peer"
 	"github.com/ringfence-go/ringfence/transport"
 )
 
 // network connects the protocol to sockets: it is the protocol's Outbox and the
 // transport's Handler.
 type network struct {
+	*timers
 	node      *Node
 	port      *port.Port
 	transport *transport.Transport
@@ -24,11 +26,11 @@ type network struct {
 }
 
 // nowhere is the Outbox of a node without a socket, whose snapshot may name others.
-type nowhere struct{}
+type nowhere struct{ *timers }
 
-func (nowhere) Link(protocol.Member)     {}
-func (nowhere) Unlink(protocol.ID)       {}
-func (nowhere) Send(protocol.ID, []byte) {}
+func (nowhere) Link(cluster.Member)  {}
+func (nowhere) Unlink(peer.ID)       {}
+func (nowhere) Send(peer.ID, []byte) {}
 
 // listen binds the port, and completes the node's identity from it.
 func listen(n *Node) (_ *network, err error) {
@@ -36,7 +38,7 @@ func listen(n *Node) (_ *network, err error) {
 	if err != nil {
 		return nil, err
 	}
-	nw := &network{node: n}
+	nw := &network{timers: &n.timers, node: n}
 	if nw.port, err = port.Listen(bind); err != nil {
 		return nil, fmt.Errorf("opening the cluster port: %w", err)
 	}
@@ -54,14 +56,14 @@ func listen(n *Node) (_ *network, err error) {
 		}
 	}
 	nw.transport, err = transport.New(transport.Config{
-		Self: asPeer(n.self), Version: protocol.Version, Secrets: n.cfg.secrets(), Handler: nw, Logger: n.cfg.Logger,
+		Self: asPeer(n.self), Version: peer.Version, Secrets: n.cfg.secrets(), Handler: nw, Logger: n.cfg.Logger,
 	})
 	if err != nil {
 		return nil, err
 	}
 	nw.gossip, err = gossip.New(gossip.Config{
 		Self: n.self, Port: nw.port, Seeds: seeds, Secrets: n.cfg.secrets(), Probe: nw.probe, Logger: n.cfg.Logger,
-		Publish: func(v protocol.View) { n.core.SetView(n.clock.now(), v) },
+		Publish: func(v cluster.View) { n.core.Cluster(func(s *cluster.State) { s.SetView(n.clock.now().Timers, v) }) },
 	})
 	return nw, err
 }
@@ -80,27 +82,27 @@ func (nw *network) close() {
 	_ = nw.port.Close()
 }
 
-func asPeer(m protocol.Member) transport.Peer {
+func asPeer(m cluster.Member) transport.Peer {
 	return transport.Peer{ID: uint64(m.ID), Name: m.Name, Addr: m.Addr}
 }
 
-func (nw *network) probe(ctx context.Context, addr string) (protocol.Member, error) {
+func (nw *network) probe(ctx context.Context, addr string) (cluster.Member, error) {
 	p, err := nw.transport.Probe(ctx, addr)
-	return protocol.Member{ID: protocol.ID(p.ID), Name: p.Name, Addr: p.Addr}, err
+	return cluster.Member{ID: peer.ID(p.ID), Name: p.Name, Addr: p.Addr}, err
 }
 
-func (nw *network) Link(m protocol.Member)              { nw.transport.Link(asPeer(m)) }
-func (nw *network) Unlink(id protocol.ID)               { nw.transport.Unlink(uint64(id)) }
-func (nw *network) Send(to protocol.ID, message []byte) { nw.transport.Send(uint64(to), message) }
+func (nw *network) Link(m cluster.Member)           { nw.transport.Link(asPeer(m)) }
+func (nw *network) Unlink(id peer.ID)               { nw.transport.Unlink(uint64(id)) }
+func (nw *network) Send(to peer.ID, message []byte) { nw.transport.Send(uint64(to), message) }
 
 func (nw *network) Receive(from uint64, batch transport.Batch) error {
 	now := nw.node.clock.now()
 	for message := range batch.Messages() {
 		var err error
-		if len(message) > 0 && message[0] >= protocol.FirstForeignKind {
-			err = nw.onReportMessage(protocol.ID(from), message)
+		if len(message) > 0 && message[0] >= peer.FirstForeignKind {
+			err = nw.onReportMessage(peer.ID(from), message)
 		} else {
-			err = nw.node.core.Receive(now, protocol.ID(from), message)
+			err = nw.node.core.Receive(now, peer.ID(from), message)
 		}
 		if err != nil {
 			return err
@@ -110,11 +112,15 @@ func (nw *network) Receive(from uint64, batch transport.Batch) error {
 }
 
 func (nw *network) Refused(id uint64) {
-	nw.node.core.Refused(nw.node.clock.now(), protocol.ID(id))
-	nw.gossip.Doubt(protocol.ID(id))
+	nw.node.core.Cluster(func(s *cluster.State) { s.Refused(nw.node.clock.now().Timers, peer.ID(id)) })
+	nw.gossip.Doubt(peer.ID(id))
 }
 
 func (nw *network) Replaced(id uint64) {
-	nw.node.core.Replaced(nw.node.clock.now(), protocol.ID(id))
-	nw.gossip.Doubt(protocol.ID(id))
+	nw.node.core.Cluster(func(s *cluster.State) { s.Replaced(nw.node.clock.now().Timers, peer.ID(id)) })
+	nw.gossip.Doubt(peer.ID(id))
+}
+
+func (nw *network) Incompatible(id uint64, version uint8) {
+	nw.node.core.Cluster(func(s *cluster.State) { s.Incompatible(nw.node.clock.now().Timers, peer.ID(id), version) })
 }

@@ -14,7 +14,9 @@ import (
 	"time"
 
 	"github.com/ringfence-go/ringfence"
+	"github.com/ringfence-go/ringfence/internal/cluster"
 	"github.com/ringfence-go/ringfence/internal/engine"
+	"github.com/ringfence-go/ringfence/internal/peer"
 	"github.com/ringfence-go/ringfence/internal/protocol"
 	"github.com/ringfence-go/ringfence/internal/request"
 	"github.com/ringfence-go/ringfence/ring"
@@ -29,15 +31,15 @@ type limiter = ringfence.Limiter
 type Node struct {
 	limiter
 	cfg       Config
-	self      protocol.Member
+	self      cluster.Member
 	clock     clock
 	core      *protocol.Core
 	network   *network // nil for a node that opens no socket
 	engine    *engine.Engine
-	waiters   sync.Pool
-	callbacks sync.Pool
-	snapshots *snapshots                     // nil without Config.DataDir
-	degraded  [protocol.Stopped]atomic.Int64 // by cause
+	pendings  sync.Pool
+	timers    timers
+	snapshots *snapshots                // nil without Config.DataDir
+	degraded  [peer.Causes]atomic.Int64 // by cause
 
 	ready      chan struct{}
 	closing    atomic.Bool
@@ -55,15 +57,16 @@ func Start(ctx context.Context, cfg Config) (*Node, error) {
 		return nil, err
 	}
 	n := &Node{
-		cfg: cfg, clock: newClock(cfg.Clock), self: protocol.Member{ID: protocol.ID(rand.Uint64() | 1), Name: cfg.Name},
+		cfg: cfg, clock: newClock(cfg.Clock), self: cluster.Member{ID: peer.ID(rand.Uint64() | 1), Name: cfg.Name},
 		ready: make(chan struct{}), handedOver: make(chan struct{}), closed: make(chan struct{}),
 	}
 	if n.engine, err = engine.NewEngine(cfg.Rules, cfg.Clock, (*store)(n)); err != nil {
 		return nil, err
 	}
-	n.limiter = engine.NewLimiter(n.engine, n.closed)
+	n.limiter = engine.NewLimiter((*store)(n), n.closed)
 	n.close = sync.OnceValue(n.leave)
-	var outbox protocol.Outbox = nowhere{}
+	n.timers.stirred = make(chan struct{}, 1)
+	var outbox protocol.Outbox = nowhere{&n.timers}
 	if cfg.Bind == "" {
 		n.self.Name = cmp.Or(cfg.Name, "local")
 	} else if n.network, err = listen(n); err != nil {
@@ -71,12 +74,11 @@ func Start(ctx context.Context, cfg Config) (*Node, error) {
 	} else {
 		outbox = n.network
 	}
-	n.core = protocol.New(n.clock.now(), protocol.Config{
-		Self: n.self, Partitions: ring.Partitions, Alone: n.network == nil, Expect: cfg.Expect,
-		Timeout: window.Span(cfg.Timeout), MaxBytes: cfg.MaxMemory,
+	n.core = protocol.New(protocol.Config{MaxBytes: cfg.MaxMemory, Config: cluster.Config{
+		Self: n.self, Partitions: ring.Partitions, Alone: n.network == nil, Expect: cfg.Expect, Timeout: window.Span(cfg.Timeout),
 		// The date only makes the older of two clusters the likelier to win.
 		ClusterID: uint64(time.Now().UnixMicro()), Seed: rand.Uint64(),
-	}, outbox)
+	}}, outbox)
 	var saved protocol.Saved
 	if cfg.DataDir != "" && cfg.Name == "" && strings.HasSuffix(cfg.Bind, ":0") {
 		n.cfg.Logger.Warn("keeping no snapshots: without a name or a fixed port, the next start could not find them")
@@ -86,50 +88,16 @@ func Start(ctx context.Context, cfg Config) (*Node, error) {
 			return nil, err
 		}
 	}
-	n.core.Begin(n.clock.now(), saved)
+	n.core.Begin(n.clock.now(), &saved)
 	if n.snapshots != nil {
 		n.running.Go(n.snapshots.keepSaving)
 	}
 	if n.network != nil {
 		n.network.run()
 	}
-	n.running.Go(n.keepTime)
+	n.running.Go(n.tickCluster)
+	n.running.Go(n.tendPartitions)
 	return n, nil
-}
-
-func (n *Node) keepTime() {
-	ticker := time.NewTicker(protocol.TickEvery.Duration())
-	defer ticker.Stop()
-	becomeReady := sync.OnceFunc(func() { close(n.ready) })
-	finishHandover := sync.OnceFunc(func() { close(n.handedOver) })
-	// A log that blocks must not stop the clock, which is what ends calls.
-	statuses := make(chan protocol.Status, 16)
-	defer close(statuses)
-	n.running.Go(func() {
-		var events eventLog
-		for status := range statuses {
-			events.note(n, status)
-		}
-	})
-	for {
-		n.core.Tick(n.clock.now())
-		status := n.core.Status()
-		if status.Ready {
-			becomeReady()
-		}
-		if status.HandedOver {
-			finishHandover()
-		}
-		select {
-		case statuses <- status:
-		default:
-		}
-		select {
-		case <-ticker.C:
-		case <-n.closed:
-			return
-		}
-	}
 }
 
 // WaitReady waits until the node has joined and has its copies. If ctx ends
@@ -156,16 +124,15 @@ func (n *Node) SetRules(rules []ringfence.Rule) error { return n.engine.SetRules
 // loss of what only it held. A minority then no longer waits for it. If that
 // node is in fact running and cut off, both sides will admit the whole limit.
 func (n *Node) Forget(name string) error {
-	if err := n.core.Forget(n.clock.now(), name); err != nil {
-		return request.Invalid(err.Error())
-	}
-	return nil
+	return n.operate(func(s *cluster.State, now window.Micros) error { return s.Forget(now, name) })
 }
 
 // AcceptLosses gives up on every count that is lost so far, whichever nodes held
 // it, so that answers stop being degraded on its account.
-func (n *Node) AcceptLosses() error {
-	if err := n.core.AcceptLosses(n.clock.now()); err != nil {
+func (n *Node) AcceptLosses() error { return n.operate((*cluster.State).AcceptLosses) }
+
+func (n *Node) operate(command func(*cluster.State, window.Micros) error) (err error) {
+	if n.core.Cluster(func(s *cluster.State) { err = command(s, n.clock.now().Timers) }); err != nil {
 		return request.Invalid(err.Error())
 	}
 	return nil
@@ -180,7 +147,7 @@ func (n *Node) Close() error { return n.close() }
 func (n *Node) leave() (err error) {
 	n.closing.Store(true)
 	if n.network != nil {
-		n.core.Leave(n.clock.now())
+		n.core.Cluster(func(s *cluster.State) { s.Leave(n.clock.now().Timers) })
 		select {
 		case <-n.handedOver:
 		case <-time.After(n.cfg.LeaveTimeout):

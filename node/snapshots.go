@@ -10,6 +10,7 @@ import (
 	"time"
 
 	"github.com/ringfence-go/ringfence"
+	"github.com/ringfence-go/ringfence/internal/cluster"
 	"github.com/ringfence-go/ringfence/internal/protocol"
 	"github.com/ringfence-go/ringfence/internal/storage"
 	"github.com/ringfence-go/ringfence/window"
@@ -24,7 +25,7 @@ const (
 type snapshots struct {
 	node   *Node
 	folder *storage.Folder
-	epoch  *protocol.Epoch // as last saved
+	epoch  *cluster.Epoch // as last saved
 
 	failing           atomic.Bool
 	failures, damaged atomic.Int64
@@ -32,7 +33,7 @@ type snapshots struct {
 
 // folderName stays the same when a node on all addresses comes back at a new one.
 // Escaping keeps any name one plain folder, and two names apart, on every system.
-func folderName(cfg Config, self protocol.Member) string {
+func folderName(cfg Config, self cluster.Member) string {
 	name := cmp.Or(cfg.Name, cfg.Bind, self.Name)
 	var b strings.Builder
 	for i, c := range []byte(name) {
@@ -54,11 +55,11 @@ func restore(n *Node) (s *snapshots, saved protocol.Saved, err error) {
 	if s.folder, err = storage.Open(dir); err != nil {
 		return nil, saved, err
 	}
-	loaded, err := s.folder.Load(func(at time.Time, frame []byte) error {
+	loaded, err := s.folder.Load(func(version int, at time.Time, frame []byte) error {
 		resumed = true
 		// Downtime is the one thing that only the wall clock can tell.
 		age := min(max(0, n.clock.wall().Sub(at)), 2*ringfence.MaxWindow)
-		return n.core.Restore(n.clock.now(), window.Span(age), frame, &saved)
+		return n.core.Restore(n.clock.now(), version, window.Span(age), frame, &saved)
 	})
 	if err != nil {
 		_ = s.folder.Close()
@@ -75,9 +76,8 @@ func restore(n *Node) (s *snapshots, saved protocol.Saved, err error) {
 
 func (s *snapshots) frames(whole bool) iter.Seq2[time.Time, []byte] {
 	return func(yield func(time.Time, []byte) bool) {
-		for saver := s.node.core.Save(whole); ; {
-			frame := saver.Next(s.node.clock.now())
-			if frame == nil || len(frame) > 0 && !yield(s.node.clock.wall(), frame) {
+		for frame := range s.node.core.Save(s.node.clock.now, whole) {
+			if !yield(s.node.clock.wall(), frame) {
 				return
 			}
 		}
@@ -87,9 +87,8 @@ func (s *snapshots) frames(whole bool) iter.Seq2[time.Time, []byte] {
 // keepSaving starts at once and saves each new epoch promptly: a node that was
 // killed must at least know that it had a past.
 func (s *snapshots) keepSaving() {
-	ticker := time.NewTicker(protocol.TickEvery.Duration())
-	defer ticker.Stop()
-	for due := time.Now(); ; {
+	due := time.Now()
+	s.node.every(nil, func() {
 		epoch, began := s.node.core.Epoch(), time.Now()
 		if isDue := !began.Before(due); epoch != s.epoch || isDue && (s.folder.Stale() || s.node.core.Unsaved()) {
 			s.epoch = epoch
@@ -98,12 +97,7 @@ func (s *snapshots) keepSaving() {
 		} else if isDue {
 			due = began.Add(saveEvery)
 		}
-		select {
-		case <-ticker.C:
-		case <-s.node.closed:
-			return
-		}
-	}
+	})
 }
 
 func (s *snapshots) report(err error) {

@@ -189,3 +189,49 @@ func TestNodeThatCouldNotFindItsSnapshotsSaysSoAndLeavesNone(t *testing.T) {
 	assert.Contains(t, log.String(), "keeping no snapshots")
 	assert.Empty(t, files(t, cfg.DataDir, "*"))
 }
+
+func TestSnapshotsOfTheFirstRelease(t *testing.T) {
+	for _, c := range []struct {
+		folder, damaged string
+		marked          bool
+	}{
+		{"single-final", "", false}, {"single-killed", "", true}, {"single-final", "a", true},
+		{"cluster-final", "", false}, {"cluster-killed", "", true}, {"cluster-final", "b", true},
+	} {
+		t.Run(c.folder+c.damaged, func(t *testing.T) {
+			t.Parallel()
+			cfg := node.Config{DataDir: t.TempDir(), Clock: clockAfter(limitertest.StoredFor), Rules: limitertest.StoredRules()}
+			require.NoError(t, os.CopyFS(cfg.DataDir, os.DirFS("testdata/v1-"+c.folder)))
+			if paths, _ := filepath.Glob(filepath.Join(cfg.DataDir, c.damaged, "*.final")); c.damaged != "" {
+				info, err := os.Stat(paths[0])
+				require.NoError(t, err)
+				require.NoError(t, os.Truncate(paths[0], info.Size()-40)) // in the last frame, which has no counts
+			}
+			folders, err := os.ReadDir(cfg.DataDir)
+			require.NoError(t, err)
+			var nodes []*node.Node
+			for _, folder := range folders {
+				if cfg.Name = folder.Name(); len(folders) > 1 {
+					cfg.Bind, cfg.Secret = "127.0.0.1:0", t.Name()
+				}
+				if nodes = append(nodes, nodetest.Start(t, cfg)); len(folders) > 1 {
+					cfg.Join = []string{nodes[0].Addr()}
+				}
+			}
+			if c.damaged == "b" { // nothing says which boot it stands for
+				require.Eventually(t, func() bool { return nodes[0].Forget("b") == nil }, nodetest.Patience, 10*time.Millisecond)
+			}
+			nodetest.Settle(t, nodes...)
+			// Partial history is offered to the owners, and the last key comes in its own time.
+			require.EventuallyWithT(t, func(collect *assert.CollectT) {
+				for _, rule := range cfg.Rules {
+					for k := range 8 {
+						d, err := nodes[0].Peek(t.Context(), ringfence.Request{Rule: rule.Name, Key: fmt.Sprint("k", k)})
+						require.True(collect, err == nil && d.Remaining < d.Limit && d.Degraded == c.marked, "%s: %+v", rule.Name, d)
+					}
+				}
+			}, nodetest.Patience, 10*time.Millisecond)
+			limitertest.CheckStored(t, nodes[0], 8)
+		})
+	}
+}

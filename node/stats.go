@@ -7,7 +7,7 @@ import (
 	"time"
 
 	"github.com/ringfence-go/ringfence"
-	"github.com/ringfence-go/ringfence/internal/protocol"
+	"github.com/ringfence-go/ringfence/internal/peer"
 	"github.com/ringfence-go/ringfence/internal/wire"
 	"github.com/ringfence-go/ringfence/ring"
 )
@@ -15,8 +15,8 @@ import (
 // Stats counts the calls that were made on this node, wherever they were decided.
 func (n *Node) Stats() ringfence.Stats {
 	return ringfence.Stats{Rules: n.engine.RuleStats(), MostDenied: n.engine.MostDenied(), DegradedBy: map[string]int64{
-		"timeout": n.degraded[protocol.TimedOut].Load(), "no_majority": n.degraded[protocol.NoMajority].Load(),
-		"lost": n.degraded[protocol.Lost].Load(), "memory": n.degraded[protocol.Full].Load(),
+		"timeout": n.degraded[peer.TimedOut].Load(), "no_majority": n.degraded[peer.NoMajority].Load(),
+		"lost": n.degraded[peer.Lost].Load(), "memory": n.degraded[peer.Full].Load(),
 	}}
 }
 
@@ -74,7 +74,7 @@ func (n *Node) Reports(ctx context.Context) []Report {
 
 // These share the peer streams with the protocol's messages.
 const (
-	kindInquiry = protocol.FirstForeignKind + iota
+	kindInquiry = peer.FirstForeignKind + iota
 	kindReport
 )
 
@@ -84,10 +84,12 @@ func reportMessage(kind byte, id uint64, body []byte) []byte {
 	return append(b, body...)
 }
 
-func (nw *network) onReportMessage(from protocol.ID, message []byte) error {
+func (nw *network) onReportMessage(from peer.ID, message []byte) error {
 	r := wire.NewReader(message)
 	kind, id := r.Byte(), r.Fixed()
-	if kind == kindInquiry {
+	if kind > kindReport {
+		return nil
+	} else if kind == kindInquiry {
 		report := Report{nw.node.Status(), nw.node.Stats()}
 		report.Status.Members = nil // the asker has its own list
 		body, err := json.Marshal(report)

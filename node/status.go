@@ -5,6 +5,7 @@ import (
 	"strings"
 	"time"
 
+	"github.com/ringfence-go/ringfence/internal/cluster"
 	"github.com/ringfence-go/ringfence/internal/protocol"
 )
 
@@ -13,6 +14,8 @@ type Status struct {
 	Name string `json:"name"`
 	// Ready is true from when WaitReady returns until Close.
 	Ready bool `json:"ready"`
+	// Stalled means that some partition has not got on for ten seconds, so calls on it hang.
+	Stalled bool `json:"stalled,omitempty"`
 	// Settled means that every partition has its owner and its backup, with
 	// complete copies: the cluster can afford to lose a node.
 	Settled bool `json:"settled"`
@@ -55,7 +58,7 @@ func (n *Node) Addr() string { return n.self.Addr }
 func (n *Node) Status() Status {
 	s := n.core.Status()
 	status := Status{
-		Name: n.self.Name, Ready: s.Ready && !n.closing.Load(), Settled: s.Settled, Waiting: n.waitingFor(s),
+		Name: n.self.Name, Ready: s.Ready && !n.closing.Load(), Settled: s.Settled, Stalled: n.timers.untended.Load() > stalledAfter, Waiting: n.waitingFor(s),
 		Members: members(s.Epoch, s.Live), Absent: members(s.Epoch, s.Absent),
 		Recovering: s.Recovering, Lost: s.Lost, Awaited: s.Awaited, Keys: s.Keys, MemoryBytes: s.Bytes, MemoryCap: n.cfg.MaxMemory,
 	}
@@ -68,7 +71,7 @@ func (n *Node) Status() Status {
 	return status
 }
 
-func members(e *protocol.Epoch, of []protocol.Member) []Member {
+func members(e *cluster.Epoch, of []cluster.Member) []Member {
 	list := make([]Member, len(of))
 	for i, m := range of {
 		list[i] = Member{Name: m.Name, Addr: m.Addr}

@@ -62,7 +62,7 @@ func New(client redis.UniversalClient, cfg Config) (_ *Limiter, err error) {
 	cfg.Prefix, cfg.Instances = cmp.Or(cfg.Prefix, "ringfence:"), cmp.Or(cfg.Instances, 1)
 	cfg.Timeout, cfg.Logger = cmp.Or(cfg.Timeout, time.Second), cmp.Or(cfg.Logger, slog.Default())
 	s := &store{
-		cfg: cfg, client: client, script: redis.NewScript(decideScript), clock: newClock(cfg.Clock),
+		cfg: cfg, client: client, source: scriptSource(), script: redis.NewScript(scriptSource()), clock: newClock(cfg.Clock),
 		complaints: rate.Sometimes{Interval: 10 * time.Second}, closed: make(chan struct{}), pending: make(chan struct{}, maxPending),
 	}
 	l := &Limiter{store: s, close: sync.OnceFunc(s.close)}

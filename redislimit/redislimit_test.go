@@ -2,10 +2,13 @@ package redislimit_test
 
 import (
 	"context"
+	"encoding/json"
 	"fmt"
 	"log/slog"
 	"math/rand/v2"
 	"net"
+	"os"
+	"strings"
 	"testing"
 	"time"
 
@@ -176,4 +179,26 @@ func TestRecoveryIsNoticedWithoutACall(t *testing.T) {
 	_, err = l.AllowAll(t.Context(), reqs...)
 	require.NoError(t, err)
 	assert.EqualValues(t, 1, l.Stats().DegradedBy["redis"])
+}
+
+// The file has what the first release left in Redis: each key spent 2, and 3 two minutes later.
+func TestCountsOfTheFirstReleaseStillCount(t *testing.T) {
+	t.Parallel()
+	data, err := os.ReadFile("testdata/keys-v1.json")
+	require.NoError(t, err)
+	var keys map[string][]string
+	require.NoError(t, json.Unmarshal(data, &keys))
+	server, clock := miniredis.RunT(t), limitertest.NewClock(limitertest.Start())
+	for key, items := range keys {
+		if strings.HasSuffix(key, "m") {
+			server.HSet(key, items...)
+			continue
+		}
+		for _, member := range items {
+			_, err = server.ZAdd(key, 0, member)
+			require.NoError(t, err)
+		}
+	}
+	clock.Set(limitertest.StoredFor)
+	limitertest.CheckStored(t, open(t, connect(t, server.Addr()), redislimit.Config{Clock: clock, Rules: limitertest.StoredRules(), Timeout: time.Minute}), 1)
 }

@@ -2,13 +2,8 @@ package redislimit
 
 import (
 	"context"
-	"crypto/sha256"
-	_ "embed"
-	"encoding/base64"
 	"errors"
 	"fmt"
-	"math/rand/v2"
-	"strconv"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -22,20 +17,16 @@ import (
 	"github.com/ringfence-go/ringfence/window"
 )
 
-//go:embed decide.lua
-var decideScript string
-
 const (
 	// maxPending bounds the commands that are left with a silent Redis.
 	maxPending = 10_000
-	// Redis expires keys by its own clock, which a test clock may lag far behind.
-	testClockTTL = time.Hour
-	pingEvery    = 250 * time.Millisecond
+	pingEvery  = 250 * time.Millisecond
 )
 
 type store struct {
 	cfg        Config
 	client     redis.UniversalClient
+	source     string
 	script     *redis.Script
 	clock      func() window.Micros
 	memory     memory
@@ -77,28 +68,28 @@ func (s *store) Usable() error {
 	}
 }
 
-func (s *store) Decide(ctx context.Context, rule *engine.Rule, q window.Query) (engine.Answer, error) {
-	if rule.Local {
-		return s.memory.decideLocal(s.clock(), rule, q), nil
+func (s *store) Decide(ctx context.Context, c *engine.Call) (err error) {
+	amends := c.Query.Op.Traits().Amends
+	if c.Rule.Local {
+		s.memory.decideLocal(s.clock(), c)
+		return nil
+	} else if amends && s.memory.amend(s.clock(), c) {
+		return nil
 	}
-	if answer, done := s.memory.amend(s.clock(), q); done {
-		return answer, nil
-	}
-	v, err := s.ask(ctx, &q)
-	switch {
-	case err == nil:
-		return engine.Answer{Verdict: v}, nil
+	c.Verdict, err = s.ask(ctx, &c.Query)
+	switch c.Degraded, c.Unreached = false, false; {
+	case err == nil, errors.Is(err, ringfence.ErrClosed):
+		return err
 	case errors.Is(ctx.Err(), context.Canceled):
-		return engine.Answer{}, ctx.Err()
-	case errors.Is(err, ringfence.ErrClosed):
-		return engine.Answer{}, err
+		return ctx.Err()
 	}
 	s.complaints.Do(func() { s.cfg.Logger.Warn("no answer from Redis; answers are degraded", "error", err) })
-	if q.Op.Frees() || q.Op == window.Renew {
-		return engine.Answer{}, fmt.Errorf("%w: Redis did not confirm the call", ringfence.ErrUnavailable)
+	if amends {
+		return fmt.Errorf("%w: Redis did not confirm the call", ringfence.ErrUnavailable)
 	}
 	s.degraded.Add(1)
-	return s.memory.degrade(s.clock(), rule, q, int64(s.cfg.Instances)), nil
+	s.memory.degrade(s.clock(), c, int64(s.cfg.Instances))
+	return nil
 }
 
 // ask runs the script on a goroutine of its own, because a client ignores
@@ -116,7 +107,7 @@ func (s *store) ask(ctx context.Context, q *window.Query) (v window.Verdict, err
 	}
 	ctx, cancel := context.WithTimeout(ctx, patience)
 	defer cancel()
-	replies, once, keys, args := make(chan *redis.Cmd, 1), q.Op.OnceOnly(), s.keys(q), s.args(q)
+	replies, once, keys, args := make(chan *redis.Cmd, 1), q.Op.Traits().OnceOnly, s.keys(q), s.args(q)
 	if err := s.start(ctx, func() { replies <- s.run(ctx, once, keys, args) }); err != nil {
 		return v, err
 	}
@@ -172,7 +163,7 @@ func (s *store) run(ctx context.Context, once bool, keys []string, args []any) *
 	if !once {
 		return s.script.Run(ctx, s.client, keys, args...)
 	}
-	cmd := redis.NewCmd(ctx, append([]any{"eval", decideScript, len(keys), keys[0], keys[1]}, args...)...)
+	cmd := redis.NewCmd(ctx, append([]any{"eval", s.source, len(keys), keys[0], keys[1]}, args...)...)
 	cmd.SetFirstKeyPos(3)
 	cmd.SetErr(s.client.Process(ctx, unrepeatable{cmd}))
 	return cmd
@@ -181,50 +172,6 @@ func (s *store) run(ctx context.Context, once bool, keys []string, args []any) *
 type unrepeatable struct{ *redis.Cmd }
 
 func (unrepeatable) NoRetry() bool { return true }
-
-// keys share a hash slot. They hold a digest, as a key is often a secret.
-func (s *store) keys(q *window.Query) []string {
-	digest := sha256.Sum256([]byte(strconv.Itoa(len(q.Rule)) + ":" + q.Rule + q.Key))
-	name := s.cfg.Prefix + "{" + base64.RawURLEncoding.EncodeToString(digest[:16]) + "}"
-	return []string{name + "m", name + "e"}
-}
-
-func (s *store) args(q *window.Query) []any {
-	op := [...]string{
-		window.Take: "take", window.Peek: "peek", window.Renew: "renew", window.Record: "record",
-		window.Release: "release", window.Refund: "refund", window.Undo: "undo", window.Reset: "reset",
-	}[q.Op]
-	now, leastTTL := "", int64(0)
-	if s.cfg.Clock != nil {
-		now, leastTTL = strconv.FormatInt(int64(s.clock()), 10), testClockTTL.Milliseconds()
-	}
-	args := []any{op, q.Cost, now, leastTTL, q.Undoable, q.Receipt, strconv.FormatUint(rand.Uint64(), 36)}
-	for i := range q.Limits {
-		l := &q.Limits[i]
-		args = append(args, l.Count, int64(l.Window), int64(l.Tick), int64(l.Log()))
-	}
-	return args
-}
-
-func verdictOf(reply *redis.Cmd, q *window.Query) (v window.Verdict, err error) {
-	items, err := reply.Slice()
-	if err != nil {
-		return v, err
-	}
-	var numbers [5]int64
-	ok := len(items) == len(numbers)+1
-	for i := 0; ok && i < len(numbers); i++ {
-		numbers[i], ok = items[i].(int64)
-	}
-	if !ok || uint64(numbers[1]) >= uint64(len(q.Limits)) {
-		return v, errors.New("the script's reply has the wrong shape")
-	}
-	receipt, _ := items[len(numbers)].(string)
-	return window.Verdict{
-		Allowed: numbers[0] == 1, Crowded: numbers[0] == 2, Tightest: uint8(numbers[1]), Remaining: numbers[2],
-		RetryAfter: window.Micros(numbers[3]), ResetAfter: window.Micros(numbers[4]), Receipt: receipt,
-	}, nil
-}
 
 func (s *store) sweep() { s.every(sweepEvery, func() { s.memory.sweep(s.clock()) }) }
 

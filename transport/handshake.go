@@ -26,6 +26,14 @@ var ErrIncompatible = errors.New("incompatible peer")
 
 var errWrongSecret = fmt.Errorf("%w: it has a different cluster secret", ErrIncompatible)
 
+type versionError struct{ theirs, ours uint8 }
+
+func (e versionError) Error() string {
+	return fmt.Sprintf("%v: it speaks protocol version %d, and this node version %d", ErrIncompatible, e.theirs, e.ours)
+}
+
+func (versionError) Unwrap() error { return ErrIncompatible }
+
 const magic = "ringfence"
 
 // A handshake starts each connection. Both ends first state their version and
@@ -88,7 +96,7 @@ func (h *handshake) greet(conn net.Conn) error {
 	case string(theirs[:len(magic)]) != magic:
 		return fmt.Errorf("%w: it is not the cluster port of a Ringfence node", ErrIncompatible)
 	case version != h.version:
-		return fmt.Errorf("%w: it speaks protocol version %d, and this node version %d", ErrIncompatible, version, h.version)
+		return versionError{version, h.version}
 	case hasSecret && h.tls == nil:
 		return fmt.Errorf("%w: it has a cluster secret, and this node has none", ErrIncompatible)
 	case !hasSecret && h.tls != nil:

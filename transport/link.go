@@ -40,6 +40,9 @@ func (l *link) run(ctx context.Context) {
 			cfg.Handler.Refused(l.peer.ID)
 		case errors.Is(err, ErrIncompatible):
 			l.transport.handshake.complain("cannot talk to a peer", l.peer.Addr, err)
+			if other, ok := errors.AsType[versionError](err); ok {
+				cfg.Handler.Incompatible(l.peer.ID, other.theirs)
+			}
 		case err != nil:
 			cfg.Logger.Debug("cannot reach a peer", "peer", l.peer.Name, "error", err)
 		case s.peer.ID != l.peer.ID:

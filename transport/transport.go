@@ -45,6 +45,8 @@ type Handler interface {
 	Refused(id uint64)
 	// Replaced reports that another node answers there.
 	Replaced(id uint64)
+	// Incompatible reports that a node of another version answers there.
+	Incompatible(id uint64, version uint8)
 }
 
 // Config describes this end of every stream.

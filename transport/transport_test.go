@@ -46,6 +46,8 @@ func (e *end) Receive(_ uint64, batch transport.Batch) error {
 func (e *end) Refused(uint64)  { e.refused.Store(true) }
 func (e *end) Replaced(uint64) { e.replaced.Store(true) }
 
+func (*end) Incompatible(uint64, uint8) {}
+
 func (e *end) received() int {
 	e.mu.Lock()
 	defer e.mu.Unlock()

@@ -1,6 +1,14 @@
 package window
 
-import "github.com/ringfence-go/ringfence/internal/wire"
+import (
+	"math"
+	"slices"
+
+	"github.com/ringfence-go/ringfence/internal/wire"
+)
+
+// periodGrace keeps a period's log for callers whose wall clocks are behind.
+const periodGrace = 3600 * Second
 
 // Apply runs one query. If patch is not nil, whatever changed is appended to
 // it in the form that Merge reads.
@@ -13,206 +21,232 @@ func (t *Table) Apply(now Micros, q *Query, patch *[]byte) (v Verdict) {
 // costs as much as reaching it. The verdict must be zero.
 func (t *Table) ApplyInto(v *Verdict, now Micros, q *Query, patch *[]byte) {
 	hash := t.hash(q.Rule, q.Key)
-	rec := t.find(hash, q.Rule, q.Key)
-	if rec != nil && t.admitPlainly(v, rec, now, q, patch) {
+	rec := t.findHashed(hash, q.Rule, q.Key)
+	if rec != nil && t.admitPlainly(v, rec, now, q, (*wire.Buffer)(patch)) {
 		return
 	}
-	st := step{table: t, now: now, patch: (*wire.Buffer)(patch)}
+	st := step{table: t, now: now, rec: rec, patch: (*wire.Buffer)(patch)}
 	if rec == nil {
-		var h history
-		if *v = st.run(&h, q); h.len() > 0 {
+		var fresh record
+		st.rec = &fresh
+		if *v = st.run(q); st.wrote {
 			rec = t.insert(hash, q.Rule, q.Key)
-			rec.history = h
+			rec.first = fresh.first
 			t.changed(rec, 0)
 		}
 		return
 	}
 	before := rec.bytes()
-	*v = st.run(&rec.history, q)
-	t.changed(rec, before)
+	if *v = st.run(q); st.wrote {
+		t.changed(rec, before)
+	}
 }
 
-// admitPlainly is a short cut for the commonest step: one sliding limit, on a key
-// that has only the segment which this table is writing, with room.
-func (t *Table) admitPlainly(v *Verdict, rec *record, now Micros, q *Query, patch *[]byte) bool {
-	s, l := &rec.only, &q.Limits[0]
-	if q.Op != Take || q.Undoable || len(q.Limits) > 1 || rec.more != nil || l.Special != 0 || s.log != l.Window || s.provisional() {
+// admitPlainly is a short cut for the commonest step: one exact sliding limit, with room,
+// on a log that this table wrote last under the same limit. It does what apply would.
+func (t *Table) admitPlainly(v *Verdict, rec *record, now Micros, q *Query, patch *wire.Buffer) bool {
+	l, limit := &rec.first, &q.Limits[0]
+	h, at, r := l.header, now-l.skew, &l.newest
+	if q.Op != Take || q.Reserve || q.Cost == 0 || len(q.Limits) > 1 || limit.Kind != Sliding || limit.Grain != 0 || h == nil || len(h.views) != 1 ||
+		h.views[0] != limit.view() || h.author != t.author || r.tail <= at-limit.Window || r.tail > at || l.charged > maxCost || !l.isPlain() {
 		return false
 	}
-	expires, before := l.expiry(now), cap(s.packed)
-	if s.head <= now {
-		s.expire(now)
-	}
-	if v.Allowed = s.used <= l.Count-q.Cost && s.takes(expires); v.Allowed {
-		s.add(expires, q.Cost)
-		v.Remaining, v.ResetAfter, s.unsaved, t.unsaved = l.Count-s.used, s.tail-now, true, true
+	before := l.bytes()
+	l.dropThrough(at - limit.Window)
+	if v.Allowed = l.total() <= limit.Count-q.Cost && r.cost > 0 && !l.run(0).startsCoarser(limit.Window); v.Allowed {
+		version := l.version()
+		l.charged += q.Cost
+		l.admit(at, entry{time: at, cost: q.Cost})
+		v.Remaining, v.ResetAfter, rec.unsaved, t.unsaved = limit.Count-l.total(), limit.Window, true, true
 		if patch != nil {
-			s.appendPiece((*wire.Buffer)(patch), now, s.end()-1, s.end())
+			l.appendChange(patch, version, &change{verb: admit, at: at, time: at, cost: q.Cost})
 		}
 	}
-	t.grow(cap(s.packed) - before)
+	t.grow(l.bytes() - before)
 	return v.Allowed
+}
+
+func (l *log) isPlain() bool {
+	x := l.more
+	return x == nil || x.older != nil && x.mergeID == 0 && len(x.earlier)+len(x.notes)+len(x.open) == 0
+}
+
+func (r *run) startsCoarser(window Micros) bool {
+	if len(r.packed) == 0 || r.packed[r.start]&1 == 0 {
+		return false
+	}
+	oldest, _ := r.unpack(int(r.start))
+	return oldest.spread > window
+}
+
+// write makes a change as this table's author, to the log that is to have a header like the given one.
+func (t *Table) write(now Micros, rec *record, like *header, c *change, patch *wire.Buffer) *log {
+	l, before := rec.find(like.logName), uint64(0)
+	if l != nil {
+		before = l.version()
+	}
+	if c.restart = l == nil || l.expiry() <= now; c.restart {
+		l = rec.makeRoomFor(now, like.logName)
+		l.skew = 0
+	}
+	wanted := *like
+	wanted.author, c.at, c.writerID = t.author, now-l.skew, l.writerID
+	if c.restart || l.header.author != t.author || l.charged > 2*maxCost || l.edits > math.MaxUint32-64 {
+		c.writerID = t.newID()
+	}
+	if c.restart || c.writerID != l.writerID || !wanted.equal(l.header) {
+		c.header = t.headers.share(&wanted)
+	}
+	c.time += c.at
+	if l.apply(c); patch != nil {
+		l.appendChange(patch, before, c)
+	}
+	return l
 }
 
 // A step is the context of one query.
 type step struct {
-	table   *Table
-	now     Micros
-	patch   *wire.Buffer
-	used    [MaxLimits]int64 // by limit
-	receipt wire.Buffer
+	table    *Table
+	now      Micros
+	rec      *record
+	patch    *wire.Buffer
+	wrote    bool
+	readings [MaxLimits]reading // by limit
+	receipt  wire.Buffer
 }
 
-func (st *step) run(h *history, q *Query) Verdict {
-	if h.expire(st.now); !q.onlyLooks() {
-		st.dropUnnamed(h, q.Limits)
+func (st *step) run(q *Query) Verdict {
+	traits := q.Op.Traits()
+	if (traits.Names || q.Reserve || q.OnlyNamed) && st.crowded(q) {
+		return Verdict{Crowded: true}
 	}
-	if !st.count(h, q) && h.len() > 0 {
-		if h.crowdedBy(st.now, q.Limits) {
-			return Verdict{Crowded: true}
+	st.read(q)
+	switch {
+	case traits.Frees:
+		st.free(q)
+	case q.Op == Renew:
+		return st.renew(q)
+	case q.Op == Peek, q.Op == Take && !st.fits(q, q.Cost):
+		if q.Op == Take || q.Reserve {
+			st.rename(q)
 		}
-		if q.onlyLooks() {
-			scratch := h.clone()
-			h, st.patch = &scratch, nil
-		}
-		st.seedNewWindows(h, q)
-	}
-	switch q.Op {
-	case Peek:
-		return st.judge(h, q, q.Cost)
-	case Take:
-		if !st.fits(q, q.Cost) {
-			return st.denial(h, q, q.Cost)
-		}
-		fallthrough
-	case Charge:
-		st.chargeAll(h, q)
-		return st.admission(h, q)
-	case Renew:
-		return st.renew(h, q)
-	case Record:
-		st.chargeAll(h, q)
+		return st.judge(q, q.Cost)
 	default:
-		st.free(h, q)
+		st.charge(q)
 	}
-	return st.judge(h, q, 1)
+	if st.read(q); traits.Judges {
+		return st.admission(q)
+	}
+	return st.judge(q, 1)
 }
 
-// count sums each limit's log, and reports whether all are established.
-func (st *step) count(h *history, q *Query) bool {
-	all := true
-	for i := range q.Limits {
-		sum, established := h.used(q.Limits[i].Log())
-		st.used[i], all = sum, all && established
+func (st *step) find(limit *Limit) *log {
+	if l := st.rec.find(limit.logName()); l != nil && l.expiry() > st.now {
+		return l
 	}
-	return all
+	return nil
 }
 
-func (st *step) fits(q *Query, cost int64) bool {
+func (st *step) read(q *Query) {
 	for i := range q.Limits {
-		if st.used[i] > q.Limits[i].Count-cost {
-			return false
+		st.readings[i] = st.find(&q.Limits[i]).read(st.now, &q.Limits[i])
+	}
+}
+
+func (st *step) write(like *header, c change) *log {
+	st.wrote = true
+	return st.table.write(st.now, st.rec, like, &c, st.patch)
+}
+
+// eachLog yields the first limit on each log that a query names, with the header that it gives the log.
+func eachLog(q *Query, visit func(*Limit, *header)) {
+	var views [MaxLimits]view
+	for i := range q.Limits {
+		limit := &q.Limits[i]
+		if slices.ContainsFunc(q.Limits[:i], func(l Limit) bool { return l.logName() == limit.logName() }) {
+			continue
+		}
+		h := header{logName: limit.logName(), views: views[:0]}
+		for j := i; j < len(q.Limits) && limit.Kind == Sliding; j++ {
+			if q.Limits[j].Kind == Sliding {
+				h.views = append(h.views, q.Limits[j].view())
+			}
+		}
+		if limit.Kind == Tokens {
+			h.refill = limit.refill()
+		}
+		visit(limit, &h)
+	}
+}
+
+// rename tells the logs of a call that is not charged which limits they are now under.
+func (st *step) rename(q *Query) {
+	eachLog(q, func(limit *Limit, h *header) {
+		if l := st.find(limit); l != nil && (l.header.refill != h.refill || !slices.Equal(l.header.views, h.views)) {
+			st.write(h, change{verb: rename})
+		}
+	})
+}
+
+func (st *step) charge(q *Query) {
+	if q.Cost == 0 && !q.Reserve {
+		st.rename(q)
+		return
+	}
+	eachLog(q, func(limit *Limit, h *header) {
+		if limit.Kind != Slots || q.Op != Record {
+			st.chargeLog(q, limit, h)
+		}
+	})
+}
+
+func (st *step) chargeLog(q *Query, limit *Limit, h *header) {
+	c := change{verb: admit, cost: q.Cost}
+	switch limit.Kind {
+	case Calendar:
+		c.time = limit.Window + periodGrace
+	case Slots:
+		c.time = limit.Window
+	case Tokens:
+		c.time = limit.Length() + receiptGrace
+	default:
+	}
+	if q.Reserve || limit.Kind == Slots {
+		c.verb = reserve
+	}
+	if l := st.write(h, c); c.verb == reserve {
+		mark{l.writerID, l.edits, st.now - l.skew + c.time, q.Cost}.append(&st.receipt)
+	}
+}
+
+// receiptGrace is how long after a bucket could have refilled that a receipt on it stays open.
+const receiptGrace = 60 * Second
+
+// crowded reports whether the query would bring the key to too many windows.
+func (st *step) crowded(q *Query) bool {
+	if st.rec.first.more == nil {
+		return false
+	}
+	n := len(q.Limits)
+	count := func(name logName, window Micros) {
+		if !slices.ContainsFunc(q.Limits, func(l Limit) bool { return l.logName() == name && (l.Kind != Sliding || l.Window == window) }) {
+			n++
 		}
 	}
-	return true
-}
-
-func (st *step) chargeAll(h *history, q *Query) {
-	for i := range q.Limits {
-		if l := &q.Limits[i]; l.Special != InFlight || q.Op != Record {
-			st.used[i] += st.charge(h, q, l, st.used[i], st.table.provisional)
+	for l := range st.rec.logs {
+		if l.expiry() <= st.now {
+			continue
+		} else if l.header.kind != Sliding {
+			count(l.header.logName, 0)
 		}
-	}
-	if h.len() > len(q.Limits) || q.Op == Record { // which names slots without having a log of them
-		st.chargeUnnamed(h, q)
-	}
-}
-
-// charge returns what it added, which is nothing once a log that is charged
-// past its limit is about to overflow.
-func (st *step) charge(h *history, q *Query, l *Limit, used int64, provisional bool) int64 {
-	if used > maxEntryCost {
-		return 0
-	}
-	expires := l.expiry(st.now)
-	s := st.writable(h, l.Log(), expires, provisional)
-	s.add(expires, q.Cost)
-	st.record(s, s.end()-1, s.end())
-	if q.Undoable || l.Special == InFlight {
-		st.receipt.Fixed(s.id)
-		st.receipt.Uint(uint64(s.end() - 1))
-	}
-	return q.Cost
-}
-
-func (st *step) writable(h *history, log, expires Micros, provisional bool) *segment {
-	for i := h.len() - 1; i >= 0; i-- {
-		if s := h.at(i); s.log == log && s.provisional() == provisional && s.takes(expires) {
-			return s
+		for _, v := range l.header.views {
+			count(l.header.logName, v.window)
 		}
-	}
-	return st.newSegment(h, log, provisional)
-}
-
-func (st *step) newSegment(h *history, log Micros, provisional bool) *segment {
-	st.table.lastSegment++
-	id := st.table.lastSegment << 1
-	if provisional {
-		id |= 1
-	}
-	return h.append(segment{log: log, id: id, open: true})
-}
-
-func (st *step) record(s *segment, from, to uint32) {
-	if s.unsaved = true; st.patch != nil {
-		s.appendPiece(st.patch, st.now, from, to)
-	}
-}
-
-func (st *step) judge(h *history, q *Query, cost int64) Verdict {
-	if st.fits(q, cost) {
-		return st.admission(h, q)
-	}
-	return st.denial(h, q, cost)
-}
-
-func (st *step) denial(h *history, q *Query, cost int64) (v Verdict) {
-	for i := range q.Limits {
-		if room := q.Limits[i].Count - cost; st.used[i] > room {
-			if wait := st.waitFor(h, q, i, room); wait > v.RetryAfter {
-				v.Tightest, v.RetryAfter = uint8(i), wait
+		for _, note := range l.notes() {
+			if !hasWindow(l.header.views, note.window) && max(note.keptUntil, note.floorUntil) > st.now-l.skew {
+				count(l.header.logName, note.window)
 			}
 		}
 	}
-	st.describe(&v, h, q)
-	return v
-}
-
-func (st *step) admission(h *history, q *Query) (v Verdict) {
-	for i := 1; i < len(q.Limits); i++ {
-		left, least := q.Limits[i].Count-st.used[i], q.Limits[v.Tightest].Count-st.used[v.Tightest]
-		if left < least || left == least && q.Limits[i].Window > q.Limits[v.Tightest].Window {
-			v.Tightest = uint8(i)
-		}
-	}
-	v.Allowed, v.Receipt = true, string(st.receipt)
-	st.describe(&v, h, q)
-	return v
-}
-
-func (st *step) describe(v *Verdict, h *history, q *Query) {
-	i := int(v.Tightest)
-	v.Remaining = max(0, q.Limits[i].Count-st.used[i])
-	if st.used[i] > 0 {
-		v.ResetAfter = st.waitFor(h, q, i, 0)
-	}
-}
-
-// waitFor is how long until a limit's log holds no more than room.
-func (st *step) waitFor(h *history, q *Query, i int, room int64) Micros {
-	l := &q.Limits[i]
-	if room < 0 || l.Calendar() {
-		return l.Window
-	}
-	return h.fallsTo(l.Log(), st.used[i], room) - st.now
+	return n > MaxWindows
 }

@@ -2,35 +2,31 @@ package window
 
 import "github.com/ringfence-go/ringfence/internal/wire"
 
-// A Position says where an export goes on. An export starts at the zero
-// Position, and has ended when it returns to it.
-type Position struct {
-	Records  uint32 // how many are left, the current one included
-	Segments uint32 // how many are left of the current record; zero means all
-}
+// A Position says where an export goes on. An export starts at zero, and has ended when
+// it returns to zero. The table may change meanwhile: the export holds at least what the
+// table held at its start.
+type Position uint32
 
-// maxExportScan bounds one Export over a table full of expired keys.
+// maxExportScan bounds one step over a table full of expired keys.
 const maxExportScan = 8192
 
-// Export appends about size bytes of the table to chunk, in the form that Import
-// reads. The table may change between calls: the chunks together hold at least
-// what it held at the first.
+// Export appends about size bytes of the table to chunk, in the form that Import reads.
 func (t *Table) Export(now Micros, from Position, size int, chunk []byte) ([]byte, Position) {
-	return t.export(now, from, size, chunk, func(*segment) bool { return true })
+	return t.export(now, from, size, chunk, func(*record) bool { return true })
 }
 
-// Save is Export for a snapshot. Unless whole, it leaves out the segments that
-// have not changed since Save last wrote them.
+// Save is Export for a snapshot. Unless whole, it leaves out the keys that have not
+// changed since Save last wrote them.
 func (t *Table) Save(now Micros, from Position, size int, chunk []byte, whole bool) ([]byte, Position) {
-	if from == (Position{}) {
+	if from == 0 {
 		if !whole && !t.unsaved {
 			return chunk, from
 		}
 		t.unsaved = false
 	}
-	return t.export(now, from, size, chunk, func(s *segment) bool {
-		wanted := whole || s.unsaved
-		s.unsaved = false
+	return t.export(now, from, size, chunk, func(rec *record) bool {
+		wanted := whole || rec.unsaved
+		rec.unsaved = false
 		return wanted
 	})
 }
@@ -38,71 +34,112 @@ func (t *Table) Save(now Micros, from Position, size int, chunk []byte, whole bo
 // Unsaved reports whether Save has anything new to write.
 func (t *Table) Unsaved() bool { return t.unsaved }
 
-func (t *Table) export(now Micros, from Position, size int, chunk []byte, wanted func(*segment) bool) ([]byte, Position) {
-	if from.Records == 0 || int(from.Records) > t.len {
-		from = Position{Records: uint32(t.len)}
+func (t *Table) export(now Micros, from Position, size int, chunk []byte, wanted func(*record) bool) ([]byte, Position) {
+	if from == 0 || int(from) > t.len {
+		from = Position(t.len)
 	}
 	b := wire.Buffer(chunk)
 	size += len(b)
-	var patch wire.Buffer
-	for scanned := 0; from.Records > 0 && len(b) < size && scanned < maxExportScan; scanned++ {
-		rec := t.record(int(from.Records) - 1)
-		left := rec.len()
-		if rec.lastExpiry() <= now {
-			left = 0
-		} else if from.Segments > 0 {
-			left = min(left, int(from.Segments))
-		}
-		for patch = patch[:0]; left > 0 && len(b)+len(patch) < size; left-- {
-			if s := rec.at(left - 1); wanted(s) {
-				s.appendPiece(&patch, now, s.first, s.end())
-			}
-		}
-		if len(patch) > 0 {
-			rec.appendPatch(&b, patch)
-		}
-		if from.Segments = uint32(left); left == 0 {
-			from.Records--
+	for scanned := 0; from > 0 && len(b) < size && scanned < maxExportScan; scanned++ {
+		from--
+		if rec := t.record(int(from)); wanted(rec) && rec.expiry() > now {
+			rec.appendKey(&b, now)
 		}
 	}
 	return b, from
 }
 
-// ExportKey appends one key to chunk, and stops short once that is above size.
-func (t *Table) ExportKey(now Micros, rule, key string, size int, chunk []byte) []byte {
-	b := wire.Buffer(chunk)
-	if rec := t.find(t.hash(rule, key), rule, key); rec != nil {
-		var patch wire.Buffer
-		for i := 0; i < rec.len() && len(b)+len(patch) <= size; i++ {
-			s := rec.at(i)
-			s.appendPiece(&patch, now, s.first, s.end())
-		}
-		if len(patch) > 0 {
-			rec.appendPatch(&b, patch)
-		}
-	}
-	return b
-}
-
-func (rec *record) appendPatch(b *wire.Buffer, patch []byte) {
+func (rec *record) appendKey(b *wire.Buffer, now Micros) {
 	rule, key := rec.names()
 	b.Text(rule)
 	b.Text(key)
-	b.Bytes(patch)
+	start := b.Open()
+	rec.appendLogs(b, now)
+	b.Close(start)
 }
 
-// Import merges a chunk that Export wrote. Unlike Merge it keeps what has run out of
-// a key, whose live segments may come in the next chunk.
-func (t *Table) Import(now Micros, chunk []byte) error {
+func (rec *record) appendLogs(b *wire.Buffer, now Micros) {
+	for l := range rec.logs {
+		if l.expiry() > now {
+			l.appendWhole(b, now)
+		}
+	}
+}
+
+// ExportKey appends one key to chunk.
+func (t *Table) ExportKey(now Micros, rule, key string, chunk []byte) []byte {
+	if rec := t.find(rule, key); rec != nil {
+		rec.appendKey((*wire.Buffer)(&chunk), now)
+	}
+	return chunk
+}
+
+// Whole appends a patch that brings any copy of the key up to date.
+func (t *Table) Whole(now Micros, rule, key string, patch []byte) []byte {
+	if rec := t.find(rule, key); rec != nil {
+		rec.appendLogs((*wire.Buffer)(&patch), now)
+	}
+	return patch
+}
+
+// TakeOut removes any one key from a table that is not empty, and appends it to chunk.
+func (t *Table) TakeOut(now Micros, chunk []byte) []byte {
+	t.record(t.len-1).appendKey((*wire.Buffer)(&chunk), now)
+	t.remove(t.len - 1)
+	t.unsaved = true
+	return chunk
+}
+
+// EachKey passes on the keys of a chunk, each with its patch, until visit fails.
+func EachKey(chunk []byte, visit func(rule, key string, patch []byte) error) error {
 	r := wire.NewReader(chunk)
 	for r.More() {
-		rule, key, patch := r.Text(), r.Text(), r.Bytes()
-		if len(patch) == 0 {
-			continue
-		}
-		if _, err := t.mergeInto(t.findOrInsert(rule, key), now, patch); err != nil {
-			return err
+		if rule, key, patch := r.Text(), r.Text(), r.Bytes(); r.Err() == nil {
+			if err := visit(rule, key, patch); err != nil {
+				return err
+			}
 		}
 	}
 	return r.Err()
+}
+
+// Import merges a chunk.
+func (t *Table) Import(now Micros, chunk []byte) error {
+	return EachKey(chunk, func(rule, key string, patch []byte) error {
+		_, err := t.Merge(now, rule, key, patch)
+		return err
+	})
+}
+
+// Restore reads a chunk that this table's Save wrote, in place of what it had of those keys.
+func (t *Table) Restore(now Micros, chunk []byte) error {
+	return t.eachWhole(now, chunk, func(rec *record, l *log) { rec.makeRoomFor(now, l.header.logName).replace(*l) })
+}
+
+func (t *Table) eachWhole(now Micros, chunk []byte, visit func(*record, *log)) error {
+	return EachKey(chunk, func(rule, key string, patch []byte) error {
+		rec := t.findOrInsert(rule, key)
+		defer t.changed(rec, rec.bytes())
+		r := wire.NewReader(patch)
+		for r.More() {
+			if f := r.Field(); f.Number == pieceWhole {
+				l, err := t.readWhole(now, f.Bytes)
+				if err != nil {
+					return err
+				} else if l.header != nil {
+					visit(rec, &l)
+				}
+			}
+		}
+		return r.Err()
+	})
+}
+
+// ImportAnonymous is Import for only the logs of a chunk whose author is anonymous.
+func (t *Table) ImportAnonymous(now Micros, chunk []byte) error {
+	return t.eachWhole(now, chunk, func(rec *record, l *log) {
+		if l.header.author.anonymous() {
+			t.mergeLog(now, rec, l)
+		}
+	})
 }

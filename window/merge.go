@@ -1,196 +1,222 @@
 package window
 
 import (
-	"math"
+	"slices"
 
 	"github.com/ringfence-go/ringfence/internal/wire"
 )
 
-// maxSpan bounds the times in a piece, far above the longest window.
-const maxSpan = 1 << 50
-
-// A piece is a run of one segment's entries, and a patch is a list of pieces of
-// one key. Times travel as time left, so tables need no common clock, and delay
-// on the way only makes an entry count longer.
-type piece struct {
-	log         Micros
-	id          uint64
-	floor, from uint32
-	count       uint32
-	// left is the time left to the first entry or, without any, to the segment.
-	left Micros
+// An Outcome says how a table stands to the one whose patch it has merged.
+type Outcome struct {
+	// Behind means that a change did not fit. The other table must send the key whole.
+	Behind bool
+	// Ahead means that this table has something of the key that the other lacks.
+	Ahead bool
 }
 
-// logEnded, as the time left in a piece without entries, says that its whole log is gone.
-const logEnded = -1
-
-func (s *segment) appendRange(b *wire.Buffer, from, to uint32) {
-	b.Int(int64(s.log))
-	b.Fixed(s.id)
-	b.Uint(uint64(s.first))
-	b.Uint(uint64(from - s.first))
-	b.Uint(uint64(to - from))
-}
-
-func (s *segment) appendLogEnded(b *wire.Buffer) {
-	s.appendRange(b, s.end(), s.end())
-	b.Int(logEnded)
-}
-
-func (s *segment) appendPiece(b *wire.Buffer, now Micros, from, to uint32) {
-	if s.appendRange(b, from, to); from == to {
-		b.Int(int64(max(0, s.tail-now)))
-		return
-	}
-	c := s.fromIndex(from)
-	previous := c.expires
-	b.Int(int64(previous - now))
-	for range to - from {
-		e := c.newer()
-		b.Uint(uint64(e.expires - previous))
-		b.Uint(uint64(e.cost))
-		b.Uint(uint64(e.cancelled))
-		previous = e.expires
-	}
-}
-
-func readPiece(r *wire.Reader) (p piece) {
-	p.log, p.id = Micros(r.Int()), r.Fixed()
-	p.floor = uint32(r.UpTo(maxEntryIndex))
-	p.from = p.floor + uint32(r.UpTo(uint64(maxEntryIndex-p.floor)))
-	p.count = uint32(r.UpTo(uint64(math.MaxUint32 - p.from)))
-	p.left = Micros(r.Int())
-	if p.log == 0 || p.left < -maxSpan || p.left > maxSpan {
-		r.Fail()
-	}
-	return p
-}
-
-func readEntry(r *wire.Reader, previous Micros) (e entry) {
-	e.expires = previous + Micros(r.UpTo(maxSpan))
-	e.cost = int64(r.UpTo(maxEntryCost))
-	e.cancelled = int64(r.UpTo(uint64(e.cost)))
-	return e
-}
-
-// Merge adds another table's patch to a key. If a piece starts beyond what this
-// table holds of its segment, Merge leaves it out and returns a description of
-// the hole, which the other table's Fill turns into a patch.
-func (t *Table) Merge(now Micros, rule, key string, patch []byte) (holes []byte, err error) {
+// Merge applies another table's patch to a key. Merging one twice changes nothing,
+// unless its author is anonymous.
+func (t *Table) Merge(now Micros, rule, key string, patch []byte) (o Outcome, err error) {
 	if len(patch) == 0 {
-		return nil, nil
+		return o, nil
 	}
 	rec := t.findOrInsert(rule, key)
-	if rec.lastExpiry() <= now {
-		// The other table may have swept the key, and so never says that its logs ended.
-		t.grow(-rec.bytes())
-		rec.history = history{}
-	}
-	return t.mergeInto(rec, now, patch)
-}
-
-func (t *Table) mergeInto(rec *record, now Micros, patch []byte) (holes []byte, err error) {
-	before := rec.bytes()
+	defer t.changed(rec, rec.bytes())
 	r := wire.NewReader(patch)
-	for r.More() {
-		if p := readPiece(&r); r.Err() == nil {
-			rec.mergePiece(now, p, &r, (*wire.Buffer)(&holes))
+	for r.More() && err == nil {
+		switch f := r.Field(); f.Number {
+		case pieceChange:
+			var p changePiece
+			if err = t.readChange(&p, f.Bytes); err == nil && p.name.kind < kindCount {
+				o.Behind = !rec.follow(now, &p) || o.Behind
+			}
+		case pieceWhole:
+			var theirs log
+			if theirs, err = t.readWhole(now, f.Bytes); err == nil && theirs.header != nil {
+				o.Ahead = t.mergeLog(now, rec, &theirs) || o.Ahead
+			}
 		}
 	}
-	if rec.more != nil || rec.only.head <= now {
-		rec.expire(now)
+	if err != nil {
+		return o, err
 	}
-	t.changed(rec, before)
-	return holes, r.Err()
+	return o, r.Err()
 }
 
-func (h *history) mergePiece(now Micros, p piece, r *wire.Reader, holes *wire.Buffer) {
-	if p.count == 0 && p.left == logEnded {
-		h.endLog(now, p)
+// follow repeats a writer's change, and reports whether the log now has it.
+func (rec *record) follow(now Micros, p *changePiece) bool {
+	l := rec.find(p.name)
+	inStep := l != nil && l.version() == p.before
+	if p.verb >= verbCount || !inStep && l.has(p) {
+		return l.has(p)
+	}
+	if !inStep && !(p.restart && (l == nil || l.expiry() <= now)) {
+		return false
+	}
+	if p.restart {
+		l = rec.makeRoomFor(now, p.name)
+	}
+	l.skew = now - p.at
+	l.apply(&p.change)
+	return true
+}
+
+// Reflects reports whether the key shows every change of a patch.
+func (t *Table) Reflects(rule, key string, patch []byte) bool {
+	rec := t.find(rule, key)
+	for r := wire.NewReader(patch); r.More(); {
+		var p changePiece
+		if f := r.Field(); f.Number == pieceChange && (rec == nil || t.readChange(&p, f.Bytes) != nil || !rec.find(p.name).has(&p)) {
+			return false
+		}
+	}
+	return true
+}
+
+// A lead is what one copy of a log has that another lacks.
+type lead struct {
+	exists bool
+	term   uint32 // the latest in which it is ahead
+	cost   int64
+	last   Micros // no admission of that cost is later
+	// uncertain means that it may reach back to writers that are forgotten, so cost is a guess on the high side.
+	uncertain bool
+}
+
+func (l *log) leadOver(other *log) (d lead) {
+	d.last = -maxTime
+	unexplained := l.total()
+	for w := range l.writers {
+		unexplained = max(0, unexplained-w.charged)
+		if known, covered := other.known(w); !covered && w.isAheadOf(known) {
+			d.exists, d.term = true, max(d.term, w.author.Term)
+			d.cost = min(d.cost+max(0, w.charged-known.charged), 2*maxCost)
+			if w.charged > known.charged || w.author.Whole {
+				d.last = max(d.last, w.last)
+			}
+			d.uncertain = d.uncertain || w.author.Whole && !l.sharesWholeWriter(other, w.author.Branch)
+		}
+	}
+	if d.uncertain {
+		d.cost += unexplained
+	}
+	return d
+}
+
+// sharesWholeWriter reports whether another copy has all of a branch that this one may have forgotten.
+func (l *log) sharesWholeWriter(other *log, branch uint32) bool {
+	for w := range l.writers {
+		if known, covered := other.known(w); w.author.Whole && w.author.Branch == branch && (covered || known.author == w.author) {
+			return true
+		}
+	}
+	return false
+}
+
+// mergeLog reports whether this table's log has more than theirs.
+func (t *Table) mergeLog(now Micros, rec *record, theirs *log) (ahead bool) {
+	l := rec.find(theirs.header.logName)
+	switch {
+	case theirs.expiry() <= now:
+		return false
+	case theirs.header.author.anonymous():
+		t.absorb(now, rec, theirs)
+		return true
+	case l == nil || l.expiry() <= now:
+		rec.makeRoomFor(now, theirs.header.logName).replace(*theirs)
+		return false
+	}
+	ours, their := l.leadOver(theirs), theirs.leadOver(l)
+	switch {
+	case !ours.exists && (their.exists || l.version() != theirs.version()):
+		l.replace(*theirs)
+	case !their.exists:
+	case their.uncertain && !ours.uncertain, their.uncertain == ours.uncertain && their.term > ours.term:
+		// One copy is kept as it is, and gets only the other's admissions. That is exact if
+		// their cost is known. Otherwise the later term is kept, with what it has freed.
+		theirs.combine(now, l, ours, t.newID())
+		l.replace(*theirs)
+	default:
+		l.combine(now, theirs, their, t.newID())
+	}
+	return ours.exists
+}
+
+// combine adds another copy's lead.
+func (l *log) combine(now Micros, other *log, d lead, mergeID uint32) {
+	l.takeFrom(now, other, d)
+	shift := other.skew - l.skew
+	for w := range other.writers {
+		if known, covered := l.known(w); covered || !w.isAheadOf(known) {
+			continue
+		} else if w.id == l.writerID {
+			l.edits, l.charged = w.edits, w.charged
+			continue
+		}
+		w.last += shift
+		x := l.extras()
+		x.earlier = append(slices.DeleteFunc(x.earlier, func(own writer) bool { return own.id == w.id }), w)
+	}
+	l.extras().mergeID = mergeID
+}
+
+// absorb charges an anonymous log's admissions as this table's own.
+func (t *Table) absorb(now Micros, rec *record, theirs *log) {
+	l := rec.find(theirs.header.logName)
+	like := theirs.header
+	if l != nil && l.expiry() > now {
+		like = l.header
+	}
+	l = t.write(now, rec, like, &change{verb: rename}, nil)
+	l.takeFrom(now, theirs, lead{cost: theirs.total(), last: maxTime})
+	l.charged += theirs.total()
+}
+
+// takeFrom adds the admissions and open receipts that another log leads by. Which entries
+// those are is not kept, so it takes the newest that they can be.
+func (l *log) takeFrom(now Micros, other *log, d lead) {
+	at, shift := now-l.skew, other.skew-l.skew
+	if l.header.kind == Tokens {
+		l.drain(at, l.header.refill)
+		l.takeTokens(min(d.cost, other.owed(now-other.skew)))
 		return
 	}
-	s := h.find(p.id)
-	if s == nil {
-		s = h.append(segment{log: p.log, id: p.id})
+	for v := range other.views(now - other.skew) {
+		l.keepFor(at, []view{v})
 	}
-	s.unsaved = true
-	// What any copy has dropped is expired or cancelled for all of them.
-	if p.floor > s.first {
-		s.raiseFloor(p.floor)
+	held := other.total()
+	var entries []entry
+	for e := range other.all {
+		share := min(e.cost, held, d.cost-(held-e.cost))
+		if held -= e.cost; share > 0 {
+			if e.time, e.cost = e.time+shift, share; l.header.kind == Sliding {
+				e.time = min(e.time, d.last+shift, at)
+			}
+			entries = append(entries, e)
+		}
 	}
-	if p.count == 0 && s.count == 0 && s.tail <= now {
-		s.tail = now + p.left
-	}
-	if p.from <= s.end() {
-		s.mergeEntries(now, p, r)
-		return
-	}
-	holes.Fixed(p.id)
-	holes.Uint(uint64(s.end()))
-	holes.Uint(uint64(p.from + p.count))
-	for i := uint32(0); i < p.count && r.Err() == nil; i++ {
-		readEntry(r, 0)
+	l.include(at, entries)
+	for _, b := range other.openBlocks() {
+		if b.bits &^= l.serialsKnown(other, b); b.bits != 0 {
+			b.newest, b.shift = b.newest+shift, b.shift+shift
+			l.addBlocks(b)
+			l.keepUntil(l.endOf(b.newest))
+		}
 	}
 }
 
-// endLog spares a log that calls have named since, in case the patch is an old one.
-// A little time left is no sign of that: a copy runs late by its time in transit.
-func (h *history) endLog(now Micros, p piece) {
-	for i := range h.len() {
-		if s := h.at(i); s.log == p.log && s.id != p.id && !s.provisional() && s.tail > now+p.log/16 {
-			return
+// serialsKnown masks the receipts of another log's block that this log has, or has closed.
+func (l *log) serialsKnown(other *log, b receiptBlock) uint64 {
+	if other.header.author.anonymous() {
+		return 0
+	}
+	for w := range other.writers {
+		if known, covered := l.known(w); w.id == b.writerID && !covered {
+			if known.edits < b.first {
+				return 0
+			}
+			return 1<<min(known.edits-b.first+1, 64) - 1
 		}
 	}
-	h.removeLog(p.log)
-}
-
-func (s *segment) mergeEntries(now Micros, p piece, r *wire.Reader) {
-	if p.count == 0 {
-		return
-	}
-	known := make([]entry, 0, 8)
-	for s.count > 0 && s.end() > p.from {
-		known = append(known, s.popNewest())
-	}
-	e := entry{expires: now + p.left}
-	for index := p.from; index < p.from+p.count; index++ {
-		if e = readEntry(r, e.expires); r.Err() != nil {
-			break
-		}
-		switch last := len(known) - 1; {
-		case index < s.first:
-		case last < 0:
-			s.push(e)
-		default:
-			s.push(known[last].merge(e))
-			known = known[:last]
-		}
-	}
-	for i := len(known) - 1; i >= 0; i-- {
-		s.push(known[i])
-	}
-}
-
-// merge keeps the time of a known entry, unless the copy holds later admissions.
-func (e entry) merge(copied entry) entry {
-	if copied.cost > e.cost {
-		e.cost, e.expires = copied.cost, max(e.expires, copied.expires)
-	}
-	e.cancelled = max(e.cancelled, copied.cancelled)
-	return e
-}
-
-// Fill appends to patch the entries that another table's Merge reported missing.
-func (t *Table) Fill(now Micros, rule, key string, holes, patch []byte) ([]byte, error) {
-	rec := t.find(t.hash(rule, key), rule, key)
-	r := wire.NewReader(holes)
-	for rec != nil && r.More() {
-		id, from, to := r.Fixed(), uint32(r.UpTo(math.MaxUint32)), uint32(r.UpTo(math.MaxUint32))
-		if s := rec.find(id); s != nil {
-			// The newest entry that the other table holds may have grown since.
-			from = min(max(from, s.first+1)-1, s.end())
-			s.appendPiece((*wire.Buffer)(&patch), now, from, max(from, min(to, s.end())))
-		}
-	}
-	return patch, r.Err()
+	return 1<<64 - 1
 }

@@ -81,7 +81,7 @@ func drawQuery(t *rapid.T, limits []window.Limit) *window.Query {
 }
 
 func copyAll(t require.TestingT, from, to *window.Table, fromNow, toNow window.Micros, size int) {
-	for at, first := (window.Position{}), true; first || at != (window.Position{}); first = false {
+	for at, first := window.Position(0), true; first || at != window.Position(0); first = false {
 		var chunk []byte
 		chunk, at = from.Export(fromNow, at, size, nil)
 		require.NoError(t, to.Import(toNow, chunk))
@@ -99,14 +99,15 @@ type replica struct {
 func TestLogDecidesAsAPlainList(t *testing.T) {
 	rapid.Check(t, func(t *rapid.T) {
 		limits, now, model := drawLimits(t), start, map[string]*list{"0": {}, "1": {}, "2": {}}
-		owner, backup, former := replica{window.NewTable(1 << 40), 0}, replica{window.NewTable(2 << 40), 77 * ms}, replica{window.NewTable(3 << 40), -5 * ms}
-		for range rapid.IntRange(1, 300).Draw(t, "steps") {
+		owner, backup, former := replica{authored(1, true), 0}, replica{authored(2, true), 77 * ms}, replica{authored(3, true), -5 * ms}
+		for step := range rapid.IntRange(1, 300).Draw(t, "steps") {
 			now += drawPause(t, limits)
 			switch rapid.IntRange(0, 20).Draw(t, "event") {
 			case 7:
 				owner.Sweep(now+owner.skew, 2)
 			case 8:
 				owner, backup = backup, owner
+				owner.SetAuthor(window.Author{Branch: 7, Term: 10 + uint32(step), Whole: true})
 			case 9:
 				copyAll(t, owner.Table, former.Table, now+owner.skew, now+former.skew, 1)
 				backup, former = former, backup
@@ -116,9 +117,9 @@ func TestLogDecidesAsAPlainList(t *testing.T) {
 			q, patch := drawQuery(t, limits), []byte(nil)
 			require.Equal(t, model[q.Key].decide(now, q), owner.Apply(now+owner.skew, q, &patch))
 			for range 2 {
-				holes, err := backup.Merge(now+backup.skew, q.Rule, q.Key, patch)
+				outcome, err := backup.Merge(now+backup.skew, q.Rule, q.Key, patch)
 				require.NoError(t, err)
-				require.Empty(t, holes)
+				require.Zero(t, outcome)
 			}
 		}
 	})
@@ -129,7 +130,7 @@ func TestNoWindowHoldsMoreThanTheLimit(t *testing.T) {
 		limits, now, table := drawLimits(t)[:1], start, window.NewTable(0)
 		l := &limits[0]
 		if buckets := window.Micros(rapid.IntRange(0, 30).Draw(t, "buckets")); buckets > 0 {
-			l.Tick = l.Window / buckets
+			l.Grain = l.Window / buckets
 		}
 		var admitted list
 		for range rapid.IntRange(1, 300).Draw(t, "steps") {
@@ -142,7 +143,7 @@ func TestNoWindowHoldsMoreThanTheLimit(t *testing.T) {
 				require.LessOrEqual(t, int64(len(admitted.inside(now, l.Window))), l.Count)
 				continue
 			}
-			require.Greater(t, int64(len(admitted.inside(now, l.Window+l.Tick+ms)))+q.Cost, l.Count, "held longer than a bucket")
+			require.Greater(t, int64(len(admitted.inside(now, l.Window+l.Grain+ms)))+q.Cost, l.Count, "held longer than a bucket")
 			if rapid.IntRange(0, 9).Draw(t, "wait") == 5 {
 				q.Op = window.Peek
 				require.False(t, table.Apply(now+v.RetryAfter-1, q, nil).Allowed)

@@ -7,19 +7,21 @@ import (
 )
 
 const (
-	maxInlineKey = 23
+	maxInlineKey = 22
 	longKey      = 0xff
 )
 
 // A record is one key. A short key lies in the record itself, which saves a cache
 // miss on every call and an object for the collector to mark.
 type record struct {
-	inline [maxInlineKey]byte
-	size   uint8 // of the inline key, or longKey
+	inline  [maxInlineKey]byte
+	size    uint8 // of the inline key, or longKey
+	unsaved bool  // changed since Save last wrote it
 	// name is the rule, shared with other records. For a long key it is the rule and
 	// then the key, and inline holds the rule's length.
 	name *string
-	history
+	// Most keys have one log. Any others hang on it.
+	first log
 }
 
 // names are valid until the table next changes.
@@ -42,6 +44,57 @@ func (r *record) nameBytes() int {
 		return 0
 	}
 	return int(unsafe.Sizeof("")) + len(*r.name)
+}
+
+func (r *record) logs(yield func(*log) bool) {
+	for l := &r.first; l != nil && l.header != nil && yield(l); {
+		l = l.next()
+	}
+}
+
+func (r *record) find(name logName) *log {
+	for l := range r.logs {
+		if l.header.logName == name {
+			return l
+		}
+	}
+	return nil
+}
+
+// makeRoomFor returns the place for a log that is to start anew. It forgets those that have
+// run out, so pointers to other logs are no longer valid.
+func (r *record) makeRoomFor(now Micros, name logName) *log {
+	for l := &r.first; l.header != nil; l = l.next() {
+		for next := l.next(); next != nil && next.expiry() <= now; next = l.next() {
+			l.more.next = next.next()
+		}
+		if l.header.logName == name || l == &r.first && l.expiry() <= now && r.find(name) == nil {
+			return l
+		}
+		if l.next() == nil {
+			l.extras().next = &log{}
+			return l.more.next
+		}
+	}
+	return &r.first
+}
+
+// expiry is when the key may be forgotten.
+func (r *record) expiry() Micros {
+	last := Micros(-maxTime)
+	for l := range r.logs {
+		last = max(last, l.expiry())
+	}
+	return last
+}
+
+// bytes is the heap that the logs hold beyond the record.
+func (r *record) bytes() int {
+	n := r.first.bytes()
+	for l := r.first.next(); l != nil; l = l.next() {
+		n += int(unsafe.Sizeof(*l)) + l.bytes()
+	}
+	return n
 }
 
 // ruleNames shares the names of the last few rules among records.

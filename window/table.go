@@ -8,8 +8,8 @@ import (
 
 const (
 	// A block fills one of the allocator's size classes, with its header.
-	blockRecords = 17
-	blockBytes   = 2048
+	blockRecords = 31
+	blockBytes   = 4096
 	minSlots     = 8
 	// sweepPause keeps a table whose keys expire all the time from being
 	// scanned without rest.
@@ -29,29 +29,33 @@ type Table struct {
 	slots []uint64
 	seed  maphash.Seed
 
-	lastSegment uint64
-	provisional bool
-	unsaved     bool
-	rules       ruleNames
-	bytes       int
-	account     *atomic.Int64
-	sweepDue    Micros // no key expires before this
-	sweepRest   Micros // no scan starts before this
-	sweepLeft   int    // records that the running scan has yet to see
+	author    Author
+	lastID    uint32
+	headers   headers
+	unsaved   bool
+	rules     ruleNames
+	bytes     int
+	account   *atomic.Int64
+	sweepDue  Micros // no key expires before this
+	sweepRest Micros // no scan starts before this
+	sweepLeft int    // records that the running scan has yet to see
 }
 
-// NewTable returns an empty table. It numbers its segments from the given
-// value on, which must be random if the table is ever merged with another.
-func NewTable(firstSegment uint64) *Table {
-	return &Table{seed: maphash.MakeSeed(), lastSegment: firstSegment, sweepDue: math.MaxInt64}
+// NewTable returns an empty table whose author is anonymous. It numbers its writers from
+// the given value on, which must be random if the table is ever merged with another.
+func NewTable(firstID uint32) *Table {
+	return &Table{seed: maphash.MakeSeed(), lastID: firstID, sweepDue: math.MaxInt64}
 }
 
-// NewProvisionalTable is NewTable for admissions made without the keys' history.
-// Merged into another table, they do not stop it from seeding a new window.
-func NewProvisionalTable(firstSegment uint64) *Table {
-	t := NewTable(firstSegment)
-	t.provisional = true
-	return t
+// Author is who writes the table's logs now.
+func (t *Table) Author() Author { return t.author }
+
+// SetAuthor changes that. No other table may ever have the same.
+func (t *Table) SetAuthor(a Author) { t.author = a }
+
+func (t *Table) newID() uint32 {
+	t.lastID = max(t.lastID+1, 1)
+	return t.lastID
 }
 
 // Len is the number of keys held, some of which may await a sweep.
@@ -73,7 +77,7 @@ func (t *Table) grow(bytes int) {
 }
 
 // Has reports whether the table holds the key.
-func (t *Table) Has(rule, key string) bool { return t.find(t.hash(rule, key), rule, key) != nil }
+func (t *Table) Has(rule, key string) bool { return t.find(rule, key) != nil }
 
 // Clear forgets every key.
 func (t *Table) Clear() {
@@ -92,7 +96,7 @@ func (t *Table) Sweep(now Micros, budget int) {
 	}
 	for ; budget > 0 && t.sweepLeft > 0; budget-- {
 		t.sweepLeft--
-		if last := t.record(t.sweepLeft).lastExpiry(); last <= now {
+		if last := t.record(t.sweepLeft).expiry(); last <= now {
 			t.remove(t.sweepLeft)
 		} else {
 			t.sweepDue = min(t.sweepDue, last)
@@ -100,11 +104,11 @@ func (t *Table) Sweep(now Micros, budget int) {
 	}
 }
 
-// changed does the accounting after a record's history was stepped.
+// changed does the accounting after a record's logs were changed.
 func (t *Table) changed(rec *record, bytesBefore int) {
 	t.grow(rec.bytes() - bytesBefore)
-	t.unsaved = t.unsaved || rec.unsaved()
-	t.sweepDue = min(t.sweepDue, rec.lastExpiry())
+	rec.unsaved, t.unsaved = true, true
+	t.sweepDue = min(t.sweepDue, rec.expiry())
 }
 
 func (t *Table) record(position int) *record {
@@ -124,7 +128,9 @@ func (t *Table) after(slot int) int {
 	return slot
 }
 
-func (t *Table) find(hash uint32, rule, key string) *record {
+func (t *Table) find(rule, key string) *record { return t.findHashed(t.hash(rule, key), rule, key) }
+
+func (t *Table) findHashed(hash uint32, rule, key string) *record {
 	if t.len == 0 {
 		return nil
 	}
@@ -140,7 +146,7 @@ func (t *Table) find(hash uint32, rule, key string) *record {
 
 func (t *Table) findOrInsert(rule, key string) *record {
 	hash := t.hash(rule, key)
-	if rec := t.find(hash, rule, key); rec != nil {
+	if rec := t.findHashed(hash, rule, key); rec != nil {
 		return rec
 	}
 	return t.insert(hash, rule, key)
@@ -199,6 +205,7 @@ func (t *Table) remove(position int) {
 	}
 	*t.record(last) = record{}
 	t.len--
+	t.sweepLeft = min(t.sweepLeft, t.len)
 	if t.len%blockRecords == 0 {
 		t.blocks[t.len/blockRecords] = nil
 		t.blocks = t.blocks[:t.len/blockRecords]

@@ -61,7 +61,7 @@ func TestMemoryFollowsUse(t *testing.T) {
 	exact.Apply(start, q, nil)
 	empty := exact.Bytes()
 	inBuckets := take("k", 1e9, 100*window.Second)
-	inBuckets.Limits[0].Tick = 10 * window.Second
+	inBuckets.Limits[0].Grain = 10 * window.Second
 	for i := range window.Micros(300_000) {
 		exact.Apply(start+i*ms, q, nil)
 		bucketed.Apply(start+i*ms, inBuckets, nil)
@@ -73,13 +73,13 @@ func TestMemoryFollowsUse(t *testing.T) {
 }
 
 func TestExportMissesNoKeyWhileTheTableChanges(t *testing.T) {
-	random, from, to := rand.New(rand.NewPCG(1, 1)), window.NewTable(0), window.NewTable(1<<40)
+	random, from, to := rand.New(rand.NewPCG(1, 1)), authored(1, true), authored(2, true)
 	lasting := func(i int) *window.Query { return take(fmt.Sprint("lasting", i), 5, 1e6*window.Second) }
 	for i := range 2000 {
 		from.Apply(start, lasting(i), nil)
 		from.Apply(start, take(fmt.Sprint(i), 5, window.Micros(1+random.IntN(100))*window.Second), nil)
 	}
-	for at, now := (window.Position{}), start; now == start || at != (window.Position{}); now += window.Second {
+	for at, now := window.Position(0), start; now == start || at != window.Position(0); now += window.Second {
 		var chunk []byte
 		chunk, at = from.Export(now, at, 500, nil)
 		require.NoError(t, to.Import(now, chunk))
@@ -91,52 +91,6 @@ func TestExportMissesNoKeyWhileTheTableChanges(t *testing.T) {
 	}
 }
 
-func TestHugeLogTravelsInBoundedChunks(t *testing.T) {
-	from, to, q := window.NewTable(0), window.NewTable(1<<40), take("k", 1e6, 3600*window.Second)
-	for i := range window.Micros(600_000) {
-		from.Apply(start+i*ms, q, nil)
-	}
-	now := start + 600*window.Second
-	for at, first := (window.Position{}), true; first || at != (window.Position{}); first = false {
-		var chunk []byte
-		chunk, at = from.Export(now, at, 1000, nil)
-		require.Less(t, len(chunk), 512<<10)
-		require.NoError(t, to.Import(now, chunk))
-	}
-	assert.EqualValues(t, 400_000, left(to, now, q))
-}
-
-func TestHolesAreFilled(t *testing.T) {
-	owner, backup, q := window.NewTable(0), window.NewTable(1<<40), take("k", 10, window.Second)
-	var first, last []byte
-	owner.Apply(start, q, &first)
-	owner.Apply(start, q, nil)
-	owner.Apply(start+ms, q, nil)
-	owner.Apply(start+2*ms, q, &last)
-	_, err := backup.Merge(start, "r", "k", first)
-	require.NoError(t, err)
-	holes, err := backup.Merge(start+2*ms, "r", "k", last)
-	require.NoError(t, err)
-	require.NotEmpty(t, holes)
-
-	patch, err := owner.Fill(start+2*ms, "r", "k", holes, nil)
-	require.NoError(t, err)
-	holes, err = backup.Merge(start+2*ms, "r", "k", patch)
-	require.NoError(t, err)
-	assert.Empty(t, holes)
-	assert.EqualValues(t, 6, left(backup, start+2*ms, q))
-}
-
-func TestWritersAddUpAndKnownEntriesKeepTheirTimes(t *testing.T) {
-	a, b, q := window.NewTable(0), window.NewTable(1<<40), take("k", 10, window.Second)
-	a.Apply(start, q, nil)
-	b.Apply(start, q, nil)
-	copyAll(t, b, a, start, start, 100)
-	copyAll(t, b, a, start, start+500*ms, 100)
-	assert.EqualValues(t, 8, left(a, start+999*ms, q))
-	assert.EqualValues(t, 10, left(a, start+1000*ms, q))
-}
-
 func TestPeekStoresNothing(t *testing.T) {
 	table := window.NewTable(0)
 	assert.EqualValues(t, 5, left(table, start, take("k", 5, window.Second)))
@@ -144,30 +98,23 @@ func TestPeekStoresNothing(t *testing.T) {
 }
 
 func FuzzImport(f *testing.F) {
-	table := window.NewTable(0)
-	for i := range window.Micros(5) {
-		table.Apply(start+i*ms, take("k", 9, window.Second), nil)
-	}
-	chunk, _ := table.Export(start, window.Position{}, 1000, nil)
-	f.Add(chunk, chunk)
-	f.Fuzz(func(t *testing.T, first, second []byte) {
-		table, q := window.NewTable(0), take("k", 9, window.Second)
-		_, _ = table.Import(start, first), table.Import(start, second)
-		v := table.Apply(start, q, nil)
-		require.True(t, v.Remaining >= 0 && v.Remaining <= 9, v)
-		for at := range 3 {
-			table.Export(start, window.Position{Records: uint32(at)}, 1000, nil)
+	q := &window.Query{Rule: "r", Key: "k", Cost: 1, Limits: everyKind(), Reserve: true}
+	for _, table := range []*window.Table{window.NewTable(0), authored(1, false)} {
+		var patch []byte
+		for i, op := range []window.Op{window.Take, window.Take, window.Refund, window.Take} {
+			q.Op = op
+			table.Apply(start+window.Micros(i)*ms, q, &patch)
 		}
-	})
-}
-
-func TestProvisionalAdmissionsDoNotStopSeeding(t *testing.T) {
-	owner, cutOff := window.NewTable(0), window.NewProvisionalTable(1<<40)
-	before, after := take("k", 10, window.Second), take("k", 10, 2*window.Second)
-	for range 4 {
-		owner.Apply(start, before, nil)
+		f.Add(patch, table.Whole(start, "r", "k", nil))
 	}
-	cutOff.Apply(start, after, nil)
-	copyAll(t, cutOff, owner, start, start, 100)
-	assert.EqualValues(t, 4, owner.Apply(start, after, nil).Remaining)
+	f.Fuzz(func(t *testing.T, first, second []byte) {
+		table := authored(2, false)
+		_, _ = table.Merge(start, "r", "k", first)
+		_, _ = table.Merge(start, "r", "k", second)
+		for _, op := range []window.Op{window.Take, window.Refund, window.Take} {
+			v := table.Apply(start, doing(op, q, ""), nil)
+			require.True(t, v.Remaining >= 0 && v.Remaining <= 900, v)
+		}
+		table.Export(start, 0, 1000, nil)
+	})
 }

@@ -1,9 +1,11 @@
-// Package window keeps sliding-window logs and decides calls against them.
+// Package window keeps each key's admissions, and decides calls against them.
 //
-// A log is a run of (expiry, cost) entries, named by rule, key and window. It
-// is made of segments, each appended to by one table only, so copies merge
-// without conflict: different segments add up, and within a segment an entry
-// is known by its index. Merging twice changes nothing.
+// A key has one log per kind of limit. A log is a list of (time, cost) entries, in
+// which each admission stands once: a sliding window is only a way of reading it.
+//
+// One table at a time writes a log, and its copies repeat each change. Every copy
+// knows how much each writer has done, so two copies that meet can tell whether one
+// holds all of the other. If neither does, one takes the admissions that it lacks.
 //
 // The package has no clock, lock or I/O. Time is an argument, and must not run
 // backwards by more than a caller is willing to wait extra.
@@ -11,7 +13,7 @@ package window
 
 import "time"
 
-// Micros is an instant on one table's clock, or a span, in microseconds.
+// Micros is an instant on one clock, or a span, in microseconds.
 type Micros int64
 
 // Common spans.
@@ -26,114 +28,95 @@ func Span(d time.Duration) Micros { return Micros(d.Microseconds()) }
 // Duration converts a span.
 func (m Micros) Duration() time.Duration { return time.Duration(m) * time.Microsecond }
 
-// A Limit admits at most Count in any span of one Window.
+// floor rounds down to a multiple of step, also below zero.
+func (m Micros) floor(step Micros) Micros { return m - (m%step+step)%step }
+
+// A Kind is a way of counting.
+type Kind uint8
+
+// The kinds of limit.
+const (
+	Sliding  Kind = iota // an admission counts for one window
+	Calendar             // until its period ends
+	Slots                // until it is released, or its lease ends
+	Tokens               // until the bucket has refilled by as much
+	kindCount
+)
+
+// A Limit is what one call is held to.
 type Limit struct {
-	Count  int64
+	Kind  Kind
+	Count int64
+	// Window is the length of a sliding window or of a lease, what is left of a calendar
+	// period, or the time in which Count tokens come back.
 	Window Micros
-	// Tick is the width of a bucket. Zero keeps an exact log.
-	Tick Micros
-	// Special names a log that does not slide. It is InFlight, whose Window is a
-	// lease, or a lower number for one calendar period, of which Window is what is
-	// left and Tick what has passed.
-	Special Micros
+	// Grain is the width of a sliding window's buckets. Zero keeps exact times.
+	Grain Micros
+	// Elapsed is how much of a calendar period has passed.
+	Elapsed Micros
+	// Burst is how many tokens a bucket holds.
+	Burst int64
+	// Name tells apart the calendar periods of one key, and its token buckets.
+	Name int64
 }
 
-// InFlight is the log of slots, each an entry of its own until it is released.
-const InFlight Micros = -1
-
-// periodGrace keeps a period's log for callers whose wall clocks are behind.
-const periodGrace = 3600 * Second
-
-// Log is the name of the limit's log within its key.
-func (l *Limit) Log() Micros {
-	if l.Special != 0 {
-		return l.Special
+// Capacity is the most that the limit admits at once.
+func (l *Limit) Capacity() int64 {
+	if l.Kind == Tokens {
+		return l.Burst
 	}
-	return l.Window
+	return l.Count
 }
 
-// Calendar reports whether the limit is for one calendar period.
-func (l *Limit) Calendar() bool { return l.Special < InFlight }
+// Length is the time over which Capacity is admitted.
+func (l *Limit) Length() Micros {
+	if l.Kind == Tokens {
+		return l.refill().timeFor(l.Burst)
+	}
+	return l.Window + l.Elapsed
+}
 
 // Reach is how far back admissions count.
 func (l *Limit) Reach() Micros {
-	if l.Calendar() {
-		return l.Tick
+	if l.Kind == Calendar {
+		return l.Elapsed
 	}
-	return l.Window
+	return l.Length()
 }
 
-// expiry is when an admission made at the given time stops counting.
-func (l *Limit) expiry(admitted Micros) Micros {
-	if l.Calendar() {
-		return admitted + l.Window + periodGrace
-	}
-	if l.Tick > 0 {
-		if past := (admitted%l.Tick + l.Tick) % l.Tick; past > 0 {
-			admitted += l.Tick - past
-		}
-	}
-	return admitted + l.Window
-}
-
-// Op says what a query does.
-type Op uint8
-
-// The operations.
-const (
-	Take   Op = iota // charge if every limit has room
-	Peek             // answer as Take would, and charge nothing
-	Charge           // charge whether or not there is room
-	Renew            // trade the slot of a receipt for a new one
-
-	// These answer as a Peek at cost 1 would afterwards.
-	Record  // charge all but slots, whether or not there is room
-	Release // cancel the slot of a receipt
-	Refund  // cancel the cost of the newest admissions
-	Undo    // cancel the cost of the admission that gave a receipt
-	Reset   // cancel everything
-	opCount
-)
-
-// Frees reports whether the operation gives quota back.
-func (op Op) Frees() bool { return op >= Release }
-
-// OnceOnly reports whether applying the operation twice would create quota.
-func (op Op) OnceOnly() bool { return op >= Refund }
-
-// A Query is one step on one key. Its limits have distinct logs, and there
-// is at least one.
+// A Query is one step on one key. It has at least one limit, and no two that are the
+// same but for their counts.
 type Query struct {
-	Op        Op
+	Op Op
+	// Reserve asks for a receipt. A slot always gets one. On a Peek it says that such a
+	// charge is to follow, so the key learns of the windows.
+	Reserve bool
+	// OnlyNamed keeps a Reset from the key's other limits.
+	OnlyNamed bool
 	Rule, Key string
 	Cost      int64
 	Limits    []Limit
-	// Undoable asks for a receipt of all that is charged. A slot always gets one. On a
-	// Peek it says that such a charge is to follow, so new windows are started for good.
-	Undoable bool
-	Receipt  string
+	Receipt   string
 }
 
 // AsPeek returns the query as a Peek that changes nothing.
 func (q *Query) AsPeek() Query {
 	peek := *q
-	peek.Op, peek.Undoable = Peek, false
+	peek.Op, peek.Reserve = Peek, false
 	return peek
 }
-
-func (q *Query) onlyLooks() bool { return q.Op == Peek && !q.Undoable }
 
 // A Verdict describes the tightest limit of a query, after the step.
 type Verdict struct {
 	Allowed bool
 	// Crowded means that nothing was decided, because the key would have had
-	// more than MaxWindows logs.
+	// more than MaxWindows windows.
 	Crowded bool
 	// Tightest is an index into the query's limits.
 	Tightest               uint8
 	Remaining              int64
 	RetryAfter, ResetAfter Micros
-	// Receipt names the entries that were charged.
+	// Receipt names the admission.
 	Receipt string
 }
 
@@ -141,8 +124,10 @@ type Verdict struct {
 const (
 	MaxLimits  = 8
 	MaxWindows = 32
-)
 
-func (op Op) String() string {
-	return [...]string{"allow", "peek", "charge", "renew", "record", "release", "refund", "undo", "reset"}[op]
-}
+	// maxCost leaves room to add a few such sums in 64 bits.
+	maxCost = 1 << 60
+	// maxSpan is far above the longest window, and maxTime above any clock's reading.
+	maxSpan = 1 << 50
+	maxTime = 1 << 58
+)

@@ -18,9 +18,14 @@ func Blind(policy ringfence.Policy) window.Verdict {
 	return window.Verdict{RetryAfter: retry, ResetAfter: retry}
 }
 
+// IsNew reports whether a query could add a key to a table, which is refused while memory is short.
+func IsNew(table *window.Table, q *window.Query) bool {
+	return !q.Op.Traits().Frees && !table.Has(q.Rule, q.Key)
+}
+
 // Apply answers from a log that is known to be incomplete.
 func Apply(table *window.Table, now window.Micros, q window.Query, policy ringfence.Policy, patch *[]byte) window.Verdict {
-	if policy != ringfence.Allow || q.Op > window.Peek {
+	if policy != ringfence.Allow || !q.Op.Traits().Judges {
 		return table.Apply(now, &q, patch)
 	}
 	if q.Op == window.Take {
@@ -31,13 +36,88 @@ func Apply(table *window.Table, now window.Micros, q window.Query, policy ringfe
 	return v
 }
 
-// Share divides limits among nodes, rounding up. A call that is dearer than a
-// share still fits an empty log.
-func Share(limits []window.Limit, shares, cost int64) []window.Limit {
-	divided := make([]window.Limit, len(limits))
+// A Share is what one process has admitted without the holder of the counts.
+type Share struct {
+	// Admitted bounds what more it may admit. Unsent is the part that the holder has yet to get.
+	Admitted, Unsent *window.Table
+	// Known is any part of the true history that the process has. It is only read.
+	Known *window.Table
+}
+
+// Decide answers a query that amends nothing. The limits are divided among shares.
+func (s *Share) Decide(now window.Micros, q window.Query, policy ringfence.Policy, shares int64, full bool) window.Verdict {
+	judges, whole := q.Op.Traits().Judges, q
+	if policy == ringfence.Deny && judges || full && IsNew(s.Admitted, &q) && IsNew(s.Known, &q) {
+		return Blind(policy)
+	}
+	if policy == ringfence.Share && judges {
+		peek := q.AsPeek()
+		if known := s.Known.Apply(now, &peek, nil); !known.Allowed {
+			return known
+		}
+		q.Limits = s.divide(now, peek, shares)
+	}
+	v := Apply(s.Admitted, now, q, policy, nil)
+	if q.Op == window.Take && v.Allowed {
+		whole.Op = window.Charge
+	}
+	if whole.Op == window.Charge || whole.Op == window.Record {
+		v.Receipt += s.Unsent.Apply(now, &whole, nil).Receipt
+	}
+	return v
+}
+
+// divide rounds up, and lets a call that is dearer than a share fit an empty log. No share
+// is more than the known history leaves room for.
+func (s *Share) divide(now window.Micros, peek window.Query, shares int64) []window.Limit {
+	limits, divided := peek.Limits, make([]window.Limit, len(peek.Limits))
 	for i, l := range limits {
-		l.Count = max((l.Count+shares-1)/shares, min(cost, l.Count))
+		peek.Limits = limits[i : i+1]
+		share := min(max((l.Capacity()+shares-1)/shares, peek.Cost), max(1, s.Known.Apply(now, &peek, nil).Remaining))
+		if l.Kind == window.Tokens {
+			l.Burst, l.Window = share, l.Window*window.Micros(shares)
+		} else {
+			l.Count = share
+		}
 		divided[i] = l
 	}
 	return divided
+}
+
+// Amend keeps the share in step with a query that amends an admission. It reports whether
+// the receipt was one of the share's, and whether that is all there is to do.
+func (s *Share) Amend(now window.Micros, q *window.Query) (v window.Verdict, held, done bool) {
+	if s.Admitted.Len() == 0 || q.Receipt == "" && q.Op != window.Reset {
+		return v, false, false
+	}
+	held, done = s.Admitted.Holds(now, q), s.Unsent.Holds(now, q)
+	if done || q.Op == window.Reset || held && q.Op != window.Renew {
+		v = s.applyToBoth(now, q)
+	}
+	return v, held, done
+}
+
+// KeepSlot answers a renewal or a release that has reached nobody, if the slot was the share's.
+func (s *Share) KeepSlot(now window.Micros, q *window.Query, held bool) (v window.Verdict, ok bool) {
+	if !held || q.Op != window.Renew && q.Op != window.Release {
+		return v, false
+	}
+	return s.applyToBoth(now, q), true
+}
+
+func (s *Share) applyToBoth(now window.Micros, q *window.Query) window.Verdict {
+	v := s.Admitted.Apply(now, q, nil)
+	if q.Op != window.Renew || v.Allowed {
+		v.Receipt += s.Unsent.Apply(now, q, nil).Receipt
+	}
+	return v
+}
+
+// Resume follows a restart, after which the process knows of its share only what was unsent.
+func (s *Share) Resume(now window.Micros) {
+	for at, more := window.Position(0), true; more; more = at != 0 {
+		var chunk []byte
+		chunk, at = s.Unsent.Export(now, at, 1<<20, nil)
+		_ = s.Admitted.Restore(now, chunk) // this process has just written it
+	}
 }

@@ -2,7 +2,6 @@ package engine
 
 import (
 	"cmp"
-	"context"
 	"maps"
 	"slices"
 	"strings"
@@ -18,13 +17,7 @@ type counters struct {
 	allowed, denied, wouldDeny, degraded atomic.Int64
 }
 
-// Count adds the answer to an Allow to the statistics.
-func (e *Engine) Count(ctx context.Context, rule *Rule, req *ringfence.Request, d *ringfence.Decision) {
-	if !e.tallied(ctx, req) {
-		e.count(rule, req, d)
-	}
-}
-
+// count adds the answer to an Allow to the statistics.
 func (e *Engine) count(rule *Rule, req *ringfence.Request, d *ringfence.Decision) {
 	c := rule.counters
 	switch {

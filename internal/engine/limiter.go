@@ -29,7 +29,7 @@ func NewLimiter(backend Backend, closed <-chan struct{}) ringfence.Limiter {
 }
 
 func (l *limiter) do(ctx context.Context, op window.Op, req ringfence.Request) (ringfence.Decision, error) {
-	if op.Frees() {
+	if op.Traits().Frees {
 		defer l.room.nudge(nameOf(&req))
 	}
 	return l.backend.Do(ctx, op, req)

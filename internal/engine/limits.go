@@ -22,11 +22,11 @@ func convert(given []ringfence.Limit) limits {
 		c := window.Limit{Count: l.Count, Window: window.Span(l.Window)}
 		switch {
 		case l.InFlight:
-			c.Window, c.Special = window.Span(cmp.Or(l.Window, ringfence.DefaultLease)), window.InFlight
+			c.Kind, c.Window = window.Slots, window.Span(cmp.Or(l.Window, ringfence.DefaultLease))
 		case l.Per != 0:
-			ls.dated = slices.Clone(given)
+			c.Kind, ls.dated = window.Calendar, slices.Clone(given)
 		case l.Buckets > 0:
-			c.Tick = c.Window / window.Micros(l.Buckets)
+			c.Grain = c.Window / window.Micros(l.Buckets)
 		}
 		ls.converted[i] = c
 	}
@@ -40,9 +40,9 @@ func (ls limits) on(date time.Time) []window.Limit {
 		if l.Per != 0 {
 			start, end := l.Per.Around(date, l.Zone)
 			c := &converted[i]
-			c.Tick = window.Span(date.Sub(start))
-			c.Window = window.Span(end.Sub(start)) - c.Tick
-			c.Special = window.InFlight - window.Micros(max(0, start.Unix()/60)<<2|int64(l.Per))
+			c.Elapsed = window.Span(date.Sub(start))
+			c.Window = window.Span(end.Sub(start)) - c.Elapsed
+			c.Name = max(0, start.Unix()/60)<<2 | int64(l.Per)
 		}
 	}
 	return converted

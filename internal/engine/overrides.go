@@ -41,9 +41,6 @@ func compileOverrides(given []ringfence.Override) *overrides {
 }
 
 func (o *overrides) find(key string) (limits, bool) {
-	if o == nil {
-		return limits{}, false
-	}
 	if found, ok := o.exact[key]; ok {
 		return found, true
 	}

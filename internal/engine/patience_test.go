@@ -20,11 +20,12 @@ type silentBackup struct{}
 
 func (silentBackup) Usable() error { return nil }
 
-func (silentBackup) Decide(ctx context.Context, _ *engine.Rule, q window.Query) (engine.Answer, error) {
-	if deadline, _ := ctx.Deadline(); q.Op == window.Take {
+func (silentBackup) Decide(ctx context.Context, c *engine.Call) error {
+	if deadline, _ := ctx.Deadline(); c.Query.Op == window.Take {
 		time.Sleep(request.PatienceOf(ctx, deadline))
 	}
-	return engine.Answer{Verdict: window.Verdict{Allowed: true}, Degraded: q.Op == window.Take}, nil
+	c.Allowed, c.Degraded = true, c.Query.Op == window.Take
+	return nil
 }
 
 func TestSeveralChargesLeaveTimeForTheAnswer(t *testing.T) {

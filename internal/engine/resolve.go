@@ -10,57 +10,69 @@ import (
 	"github.com/ringfence-go/ringfence/window"
 )
 
-// Resolve checks a request and fills in q, whose Op is set. It leaves q without
-// limits if the key is unlimited. Errors never quote the key.
-func (s *Set) Resolve(req *ringfence.Request, wall func() time.Time, q *window.Query) (*Rule, error) {
+// resolve checks a request, and fills in the call's rule and query. Errors never quote the key.
+func (s *Set) resolve(c *Call, op window.Op, req *ringfence.Request, wall func() time.Time) error {
 	rule := s.byName[req.Rule]
 	if rule == nil {
 		if err := request.CheckRuleName(req.Rule); err != nil {
-			return nil, err
+			return err
 		}
 		if rule = s.undeclared; len(req.Limits) == 0 {
-			return nil, fmt.Errorf("%w %q", ringfence.ErrUnknownRule, req.Rule)
+			return fmt.Errorf("%w %q", ringfence.ErrUnknownRule, req.Rule)
 		}
 	}
 	if err := request.Check(req); err != nil {
-		return nil, err
+		return err
 	}
 	if req.Shadow && !rule.Shadow {
 		watching := *rule
 		watching.Shadow, rule = true, &watching
 	}
-	ls := rule.limits
-	if len(req.Limits) > 0 {
-		ls = convert(req.Limits)
-	} else if override, ok := rule.overrides.find(req.Key); ok {
-		ls = override
-	} else if len(ls.converted) == 0 {
-		return nil, request.Invalid(fmt.Sprintf("rule %q has no limits, and the request gives none", req.Rule))
+	ls, err := rule.limitsFor(req)
+	if err != nil {
+		return err
 	}
-	q.Rule, q.Key, q.Cost, q.Limits = req.Rule, req.Key, max(req.Cost, 1), ls.converted
+	q := &c.Query
+	c.Rule, q.Op, q.Rule, q.Key, q.Cost, q.Limits = rule, op, req.Rule, req.Key, max(req.Cost, 1), ls.converted
 	if ls.dated != nil {
 		q.Limits = ls.on(wall())
 	}
-	if q.Op == window.Release || q.Op == window.Renew {
+	switch op {
+	case window.Release, window.Renew:
 		receipt, err := base64.RawURLEncoding.DecodeString(req.Lease)
 		if q.Receipt = string(receipt); err != nil || q.Receipt == "" {
-			return nil, request.Invalid("the lease is missing, or is not one that a decision gave")
+			return request.Invalid("the lease is missing, or is not one that a decision gave")
 		}
+	case window.Reset:
+		q.OnlyNamed = len(req.Limits) > 0
+	default:
 	}
-	return rule, rule.checkCost(q)
+	return c.checkCost()
 }
 
-func (r *Rule) checkCost(q *window.Query) error {
+func (r *Rule) limitsFor(req *ringfence.Request) (limits, error) {
+	if len(req.Limits) > 0 {
+		return convert(req.Limits), nil
+	} else if r.overrides != nil {
+		if override, ok := r.overrides.find(req.Key); ok {
+			return override, nil
+		}
+	}
+	if len(r.limits.converted) == 0 {
+		return limits{}, request.Invalid(fmt.Sprintf("rule %q has no limits, and the request gives none", req.Rule))
+	}
+	return r.limits, nil
+}
+
+func (c *Call) checkCost() error {
+	q := &c.Query
 	if q.Cost > ringfence.MaxCount {
 		return costTooHigh(q, ringfence.MaxCount)
 	}
-	// A shadow rule must not fail a call that it is only watching.
-	if r.Shadow || q.Op > window.Peek {
-		return nil
-	}
 	for i := range q.Limits {
-		if q.Cost > q.Limits[i].Count {
-			return costTooHigh(q, q.Limits[i].Count)
+		// A shadow rule must not fail a call that it is only watching.
+		if most := q.Limits[i].Capacity(); q.Cost > most && !c.Rule.Shadow && q.Op.Traits().Judges {
+			return costTooHigh(q, most)
 		}
 	}
 	return nil
@@ -70,29 +82,24 @@ func costTooHigh(q *window.Query, limit int64) error {
 	return fmt.Errorf("%w: rule %q: %w (%d > %d)", ringfence.ErrInvalidRequest, q.Rule, ringfence.ErrCostTooHigh, q.Cost, limit)
 }
 
-// Unlimited is the decision for a key without limits.
-func Unlimited() ringfence.Decision {
-	return ringfence.Decision{Allowed: true, Limit: ringfence.Unlimited, Remaining: ringfence.Unlimited}
-}
-
-// Report fills in a zero Decision with the verdict on a query for this rule.
-func (r *Rule) Report(d *ringfence.Decision, q *window.Query, v *window.Verdict, degraded bool) error {
-	if v.Crowded {
+// report fills in a zero Decision with the call's answer.
+func (c *Call) report(d *ringfence.Decision) error {
+	if c.Unlimited() {
+		d.Allowed, d.Limit, d.Remaining = true, ringfence.Unlimited, ringfence.Unlimited
+		return nil
+	} else if c.Crowded {
 		return request.Invalid(fmt.Sprintf("the key is counted over %d different windows already", window.MaxWindows))
 	}
-	l := &q.Limits[v.Tightest]
-	d.Allowed, d.Limit, d.Window, d.Remaining = v.Allowed, l.Count, l.Window.Duration(), v.Remaining
-	d.RetryAfter, d.ResetAfter = v.RetryAfter.Duration(), v.ResetAfter.Duration()
-	d.Degraded, d.Shadow, d.InFlight = degraded, r.Shadow, l.Special == window.InFlight
-	if l.Calendar() {
-		d.Window += l.Tick.Duration()
-	}
-	for i := 0; v.Receipt != "" && i < len(q.Limits); i++ {
-		if l := &q.Limits[i]; l.Special == window.InFlight {
-			d.Lease, d.LeaseFor = base64.RawURLEncoding.EncodeToString([]byte(v.Receipt)), l.Window.Duration()
+	l := &c.Query.Limits[c.Tightest]
+	d.Allowed, d.Limit, d.Window, d.Remaining = c.Allowed, l.Capacity(), l.Length().Duration(), c.Remaining
+	d.RetryAfter, d.ResetAfter = c.RetryAfter.Duration(), c.ResetAfter.Duration()
+	d.Degraded, d.Shadow, d.InFlight = c.Degraded, c.Rule.Shadow, l.Kind == window.Slots
+	for i := 0; c.Receipt != "" && i < len(c.Query.Limits); i++ {
+		if l := &c.Query.Limits[i]; l.Kind == window.Slots {
+			d.Lease, d.LeaseFor = base64.RawURLEncoding.EncodeToString([]byte(c.Receipt)), l.Window.Duration()
 		}
 	}
-	if r.Shadow && !d.Allowed {
+	if d.Shadow && !d.Allowed {
 		d.Allowed, d.WouldDeny, d.RetryAfter = true, true, 0
 	}
 	return nil

@@ -51,7 +51,8 @@ func newTries(ctx context.Context) (t tries, end func()) {
 	return tries{hurried, unhurried}, func() { stop(); cancel(); breakOff() }
 }
 
-// next does not let mere haste admit, degraded, a waiter that has been denied.
+// next picks the context of a try. With its deadline near, a waiter that has been denied
+// would get a degraded answer and might pass over the limit, so that try has no deadline.
 func (t tries) next(queued bool) context.Context {
 	if deadline, ok := t.hurried.Deadline(); queued && ok && time.Until(deadline) < request.LeastPatience {
 		return t.unhurried

@@ -18,8 +18,9 @@ import (
 
 	"github.com/hashicorp/memberlist"
 
+	"github.com/ringfence-go/ringfence/internal/cluster"
 	"github.com/ringfence-go/ringfence/internal/gossip/port"
-	"github.com/ringfence-go/ringfence/internal/protocol"
+	"github.com/ringfence-go/ringfence/internal/peer"
 )
 
 const (
@@ -29,14 +30,14 @@ const (
 
 // Config describes this node and how to find others.
 type Config struct {
-	Self    protocol.Member
+	Self    cluster.Member
 	Port    *port.Port
 	Seeds   []Seed
 	Secrets []string
 	// Probe asks who answers at an address.
-	Probe func(ctx context.Context, addr string) (protocol.Member, error)
+	Probe func(ctx context.Context, addr string) (cluster.Member, error)
 	// Publish takes each new view, one at a time.
-	Publish func(protocol.View)
+	Publish func(cluster.View)
 	Logger  *slog.Logger
 }
 
@@ -52,7 +53,7 @@ type Gossip struct {
 	running sync.WaitGroup
 
 	mu      sync.Mutex
-	members map[protocol.ID]protocol.Member
+	members map[peer.ID]cluster.Member
 	seeds   []resolvedSeed
 	targets map[string]*target // by address
 }
@@ -61,7 +62,7 @@ type Gossip struct {
 func New(cfg Config) (*Gossip, error) {
 	g := &Gossip{
 		cfg: cfg, started: time.Now(), self: netip.MustParseAddrPort(cfg.Self.Addr), changed: make(chan struct{}, 1),
-		members: map[protocol.ID]protocol.Member{}, seeds: make([]resolvedSeed, len(cfg.Seeds)), targets: map[string]*target{},
+		members: map[peer.ID]cluster.Member{}, seeds: make([]resolvedSeed, len(cfg.Seeds)), targets: map[string]*target{},
 	}
 	c := memberlist.DefaultLANConfig()
 	// A name per boot spares a restarted node memberlist's name conflicts.
@@ -132,10 +133,10 @@ func (g *Gossip) update(change func()) {
 	}
 }
 
-func (g *Gossip) view() protocol.View {
+func (g *Gossip) view() cluster.View {
 	g.mu.Lock()
 	defer g.mu.Unlock()
-	v := protocol.View{Members: slices.Collect(maps.Values(g.members)), SeedsTried: true}
+	v := cluster.View{Members: slices.Collect(maps.Values(g.members)), SeedsTried: true}
 	for _, t := range g.targets {
 		if t.answer.ID != 0 {
 			v.Members = append(v.Members, t.answer)
@@ -145,7 +146,7 @@ func (g *Gossip) view() protocol.View {
 	for _, seed := range g.seeds {
 		v.SeedsTried = v.SeedsTried && seed.tried
 		if len(seed.addrs) == 0 {
-			v.Seeds = append(v.Seeds, protocol.Member{})
+			v.Seeds = append(v.Seeds, cluster.Member{})
 		}
 		for _, addr := range seed.addrs {
 			t := cmp.Or(g.targets[addr], &target{})
@@ -176,9 +177,9 @@ func (g *Gossip) Close() {
 // delegate copies what it needs at once: memberlist's nodes are live state.
 type delegate struct{ g *Gossip }
 
-func memberOf(n *memberlist.Node) protocol.Member {
+func memberOf(n *memberlist.Node) cluster.Member {
 	id, _ := strconv.ParseUint(n.Name, 16, 64)
-	return protocol.Member{ID: protocol.ID(id), Name: string(n.Meta), Addr: n.Address()}
+	return cluster.Member{ID: peer.ID(id), Name: string(n.Meta), Addr: n.Address()}
 }
 
 func (d delegate) NotifyJoin(n *memberlist.Node) {

@@ -12,7 +12,8 @@ import (
 	"strings"
 	"time"
 
-	"github.com/ringfence-go/ringfence/internal/protocol"
+	"github.com/ringfence-go/ringfence/internal/cluster"
+	"github.com/ringfence-go/ringfence/internal/peer"
 )
 
 const (
@@ -65,7 +66,7 @@ type resolvedSeed struct {
 
 // A target is an address worth trying: a seed's or a lost member's.
 type target struct {
-	answer  protocol.Member // who answered last, if the last try succeeded
+	answer  cluster.Member // who answered last, if the last try succeeded
 	err     error
 	lostAt  time.Time // zero for an address that is only a seed
 	doubted bool      // whoever answered may be gone, whatever gossip says
@@ -117,7 +118,7 @@ func (g *Gossip) resolve(ctx context.Context, seed Seed) (addrs []string, err er
 
 // Doubt says that a member may be gone, ahead of gossip's slower verdict, so
 // that a successor at its address is found at once.
-func (g *Gossip) Doubt(id protocol.ID) {
+func (g *Gossip) Doubt(id peer.ID) {
 	g.update(func() {
 		if m, ok := g.members[id]; ok {
 			g.lose(m)
@@ -125,7 +126,7 @@ func (g *Gossip) Doubt(id protocol.ID) {
 	})
 }
 
-func (g *Gossip) lose(m protocol.Member) {
+func (g *Gossip) lose(m cluster.Member) {
 	t := g.targets[m.Addr]
 	if t == nil {
 		if len(g.targets) >= maxTargets || m.ID == g.cfg.Self.ID {

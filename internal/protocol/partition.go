@@ -2,235 +2,205 @@ package protocol
 
 import (
 	"math/rand/v2"
-	"slices"
 	"sync"
 
-	"github.com/ringfence-go/ringfence/internal/wire"
+	"github.com/ringfence-go/ringfence"
+	"github.com/ringfence-go/ringfence/internal/caller"
+	"github.com/ringfence-go/ringfence/internal/cluster"
+	"github.com/ringfence-go/ringfence/internal/degraded"
+	"github.com/ringfence-go/ringfence/internal/peer"
+	"github.com/ringfence-go/ringfence/internal/replica"
+	"github.com/ringfence-go/ringfence/ring"
 	"github.com/ringfence-go/ringfence/window"
 )
 
-const (
-	// sweepBudget is how many keys of one table a tick may look at.
-	sweepBudget = 256
-	// Messages that come too early are parked, up to this much and this long.
-	// Their senders repeat them.
-	maxParkedBytes = 256 << 10
-	parkFor        = 2 * resendAfter
-)
+// sweepBudget is how many keys of one table a tick may look at.
+const sweepBudget = 256
 
 // A partition is one slice of the key space, as one node sees it. Every node
 // calls on every partition, and holds some as their owner or backup.
 type partition struct {
 	mu       sync.Mutex
 	core     *Core
-	self     ID
-	index    int
-	now      Now
-	borrowed *buffers
+	now      peer.Now
+	standing *cluster.Standing // as the two state machines have it
 
-	standing *standing
-	term     Term
-	stamp    stamp
-	stopped  bool
+	replica *replica.State
+	caller  *caller.State
+	held    *window.Table // the replica's
+	local   *window.Table // rules of local scope
 
-	held  *window.Table // this node's copy
-	share *window.Table // what this node admitted while degraded
-	local *window.Table // rules of local scope
-
-	coverage coverage
-	recovery recovery
-	recents  recents
-	calls    callQueue
-	denials  denials
-	offer    offer
-
-	parked      []parkedMessage
-	parkedBytes int
-}
-
-type parkedMessage struct {
-	from    ID
-	at      Micros
-	message []byte
+	recovering, stopped bool
+	savedOffers         bool // the last snapshot has some, which a later one must end
 }
 
 func newPartition(core *Core, index int, random *rand.Rand) *partition {
-	return &partition{
-		core: core, self: core.cfg.Self.ID, index: index, standing: &standing{},
-		held:  window.NewTable(random.Uint64()).Account(&core.bytes),
-		share: window.NewProvisionalTable(random.Uint64()).Account(&core.bytes),
-		local: window.NewTable(random.Uint64()).Account(&core.bytes),
-	}
+	table := func() *window.Table { return window.NewTable(random.Uint32()).Account(&core.bytes) }
+	p := &partition{core: core, held: table(), local: table()}
+	p.caller = caller.New(caller.Config{
+		Self: core.cfg.Self.ID, Partition: index, Timeout: core.cfg.Timeout, Share: &degraded.Share{Admitted: table(), Unsent: table(), Known: p.held},
+	})
+	return p
 }
 
-// lock also keeps time from running backwards: callers read their clocks
-// before they get here, in any order.
-func (p *partition) lock(now Now) {
+// A step is borrowed for one input. The pool keeps one for each core, which is in its
+// cache as one for each partition would not be.
+type step struct {
+	peer.Step
+	ended   []*caller.Call
+	offered int // bytes
+}
+
+// begin locks the partition, and brings it up to date with the cluster.
+func (p *partition) begin(now peer.Now) *step {
+	st, _ := p.core.steps.Get().(*step)
+	if st == nil {
+		st = &step{}
+	}
 	p.mu.Lock()
-	p.now = Now{max(now.Timers, p.now.Timers), max(now.Windows, p.now.Windows)}
+	p.now = p.now.Latest(now)
+	// The lease is read first. One that was granted in a later epoch then comes with that
+	// epoch's standing, and cannot let a replaced owner serve.
+	st.Now, st.Leased, st.Full = p.now, int64(p.now.Timers) < p.core.leaseUntil.Load(), p.core.full()
+	st.ChunkAt, st.offered = window.Micros(p.core.chunkAt.Load()), 0
+	if s := p.core.standing.Load(); s != p.standing && !p.stopped {
+		p.standing = s
+		p.replica.SetStanding(&st.Step, s)
+		p.caller.SetStanding(&st.Step, s)
+	}
+	return st
 }
 
-func (p *partition) unlock() {
-	if p.borrowed != nil {
-		p.core.buffers.Put(p.borrowed)
-		p.borrowed = nil
+func (p *partition) deliver(st *step, from peer.ID, message []byte) error {
+	switch kind := peer.Kind(message[0]); {
+	case p.stopped:
+		return nil
+	case kind == peer.Answer:
+		offering := p.caller.Offering()
+		err := p.caller.Receive(&st.Step, message)
+		if offering {
+			p.offer(st)
+		}
+		return err
+	case kind == peer.Copy:
+		p.core.noteAdmission(p.now.Timers)
 	}
+	return p.replica.Receive(&st.Step, from, message)
+}
+
+// finish sends the step's messages, unlocks, and only then completes the calls that have ended.
+func (p *partition) finish(st *step) {
+	c := p.core
+	for to, message, ok := st.Next(); ok; to, message, ok = st.Next() {
+		if to == c.cfg.Self.ID {
+			_ = p.deliver(st, to, message) // this node has just written it
+			continue
+		}
+		if c.out.Send(to, message); peer.Kind(message[0]) == peer.Copy {
+			c.noteAdmission(p.now.Timers)
+		}
+	}
+	if st.ChunkAt == p.now.Timers {
+		c.chunkAt.Store(int64(st.ChunkAt))
+	}
+	if p.recovering != p.replica.Recovering() {
+		if p.recovering = !p.recovering; p.recovering {
+			c.recovering.Add(1)
+		} else if c.recovering.Add(-1) == 0 {
+			c.out.Stir()
+		}
+	}
+	st.ended = p.caller.TakeEnded(st.ended[:0])
 	p.mu.Unlock()
-}
-
-// buffers are borrowed for one step. The pool keeps a set for each core, which is
-// in its cache as a set for each partition would not be.
-type buffers struct {
-	query                window.Query
-	patch, body, message []byte
-}
-
-func (p *partition) buffers() *buffers {
-	if p.borrowed == nil {
-		if p.borrowed, _ = p.core.buffers.Get().(*buffers); p.borrowed == nil {
-			p.borrowed = &buffers{}
+	for _, call := range st.ended {
+		if call.Result.Allowed {
+			c.noteAdmission(st.Now.Timers)
 		}
+		call.Done()
 	}
-	return p.borrowed
+	clear(st.ended)
+	c.steps.Put(st)
 }
 
-// setStanding is also the fence: from here on, this node refuses whatever is
-// stamped with an earlier term.
-func (p *partition) setStanding(now Now, s *standing) {
-	p.lock(now)
-	defer p.unlock()
-	before := p.standing
-	p.standing = s
-	rerouted := s.relay != before.relay
-	if e := s.epoch; e != before.epoch {
-		if before.epoch != nil && !e.continues(before.epoch.Mark) {
-			p.disownPast()
-		}
-		if next := (stamp{e.Lineage.Branch, e.Term(p.index).Since}); next != p.stamp {
-			p.term, p.stamp, rerouted = e.Term(p.index), next, true
-			p.enterTerm(e.Terms[p.index])
-		}
-	}
-	p.recover()
-	p.resume(rerouted)
-	p.pushOffer()
-	p.releaseCopy()
-}
-
-// resume does what was waiting for a new term, a lease or a copy.
-func (p *partition) resume(resendAll bool) {
-	parked := p.parked
-	p.parked, p.parkedBytes = nil, 0
-	for _, m := range parked {
-		// Only well-formed headers are parked, and a bad body can only be dropped.
-		_ = p.dispatch(m)
-	}
-	p.resumeCalls(resendAll)
-}
-
-func (p *partition) park(m parkedMessage) {
-	if p.parkedBytes < maxParkedBytes {
-		m.message = slices.Clone(m.message)
-		p.parked, p.parkedBytes = append(p.parked, m), p.parkedBytes+len(m.message)
-	}
-}
-
-func (p *partition) receive(now Now, from ID, message []byte) error {
-	p.lock(now)
-	defer p.unlock()
-	return p.dispatch(parkedMessage{from, p.now.Timers, message})
-}
-
-func (p *partition) dispatch(m parkedMessage) error {
-	r := wire.NewReader(m.message)
-	k, sent := readHeader(&r)
-	switch {
-	case r.Err() != nil:
-		return r.Err()
-	case p.stopped || p.now.Timers-m.at > parkFor:
-		return nil
-	case k == kindAnswer || k == kindOfferTaken:
-		return p.onReply(k, &r)
-	case sent.branch != p.stamp.branch || sent.since > p.stamp.since:
-		p.park(m)
-		return nil
-	case k == kindCall:
-		return p.onCall(m, &r)
-	case k == kindOffer:
-		return p.onOffer(m.from, &r)
-	case sent != p.stamp:
-		return nil
-	case k == kindCopy:
-		return p.onCopy(&r)
-	case k == kindHoles:
-		return p.onHoles(&r)
-	case k == kindOfferCopy:
-		return p.onOfferCopy(&r)
-	case k == kindFetch:
-		return p.onFetch(m, &r)
-	case k == kindChunk:
-		return p.onChunk(m.from, r) // a copy, or every message would put its reader on the heap
-	}
-	return wire.ErrMalformed
-}
-
-func (p *partition) tick(now Now) {
-	p.lock(now)
-	defer p.unlock()
-	p.held.Sweep(p.now.Windows, sweepBudget)
-	p.share.Sweep(p.now.Windows, sweepBudget)
-	p.local.Sweep(p.now.Windows, sweepBudget)
-	p.recents.expire(p.now.Timers)
-	p.recover()
-	p.resume(false)
-	p.pushOffer()
-	p.releaseCopy()
-}
-
-func (p *partition) stop(now Now) {
-	p.lock(now)
-	defer p.unlock()
-	p.stopped = true
-	p.resumeCalls(false)
-}
-
-func (p *partition) survey(h *holdings) {
-	p.mu.Lock()
-	defer p.mu.Unlock()
-	h.calls += p.calls.open
-	h.keys += p.held.Len() + p.local.Len()
-	if _, spare := p.spareCopy(); p.coverage.held > 0 && !spare || p.offer.outstanding() {
-		h.owed++
-	}
-	if !p.term.holds(p.self) {
+func (p *partition) tend(now peer.Now, h *cluster.Holdings) {
+	st := p.begin(now)
+	defer p.finish(st)
+	if p.stopped {
 		return
 	}
-	if p.recovery.active {
-		h.recovering++
-	} else if len(p.coverage.gaps) > 0 {
-		h.lost++
+	for _, t := range [...]*window.Table{p.held, p.local, p.caller.Share.Admitted, p.caller.Share.Unsent} {
+		t.Sweep(p.now.Windows, sweepBudget)
 	}
-	for _, g := range p.coverage.gaps {
-		for i, id := range g.holders {
-			if g.tried[i] || id == 0 {
-				continue
-			}
-			if h.newestGap = max(h.newestGap, g.since); !slices.Contains(h.wanted, id) {
-				h.wanted = append(h.wanted, id)
-			}
-			if g.lostAt != 0 && !slices.Contains(h.awaited, id) {
-				h.awaited = append(h.awaited, id)
-			}
+	p.replica.Tick(&st.Step)
+	p.caller.Tick(&st.Step)
+	p.offer(st)
+	h.Keys += p.held.Len() + p.local.Len()
+	p.replica.Survey(h)
+	p.caller.Survey(h)
+}
+
+// offer passes admissions that no term accounts for to the caller, which takes them to the owner.
+func (p *partition) offer(st *step) {
+	if !p.caller.Offering() {
+		p.replica.OffersTaken()
+	}
+	// An owner's offers to itself are answered within the step, which must stay short.
+	for unsent := p.caller.Share.Unsent; p.caller.CanOffer() && st.offered < 4*replica.ChunkBytes; {
+		chunk := p.replica.NextOwed(p.now.Windows)
+		if len(chunk) == 0 && unsent.Len() > 0 {
+			chunk = unsent.TakeOut(p.now.Windows, nil)
 		}
+		if len(chunk) == 0 {
+			return
+		}
+		p.caller.Offer(&st.Step, chunk)
+		st.offered += len(chunk)
 	}
 }
 
-// begin starts a message for send to send.
-func (p *partition) begin(k kind) *wire.Buffer {
-	b := (*wire.Buffer)(&p.buffers().message)
-	*b = (*b)[:0]
-	appendHeader(b, k, p.index, p.stamp)
-	return b
+func (c *Core) partitionOf(q *window.Query) *partition {
+	return c.partitions[ring.Partition(q.Rule, q.Key, len(c.partitions))]
 }
 
-func (p *partition) send(to ID) { p.core.out.Send(to, p.borrowed.message) }
+// DecideAtOnce fills in a zero Result if no other node need be asked: the scope is local,
+// this node is a cluster of one, or it knows that the call is denied. In that last case
+// it also says how often it has given that denial.
+func (c *Core) DecideAtOnce(res *peer.Result, now peer.Now, q *window.Query, policy ringfence.Policy, local bool) (ok bool, repeats uint32) {
+	p, s := c.partitionOf(q), c.standing.Load()
+	if !local && (s.Epoch == nil || len(s.Epoch.Roster) > 1) && !p.caller.MayRepeat(now, q) {
+		return false, 0
+	}
+	p.mu.Lock()
+	p.now = p.now.Latest(now)
+	switch ok = true; {
+	case p.stopped:
+		ok = false
+	case local && c.full() && degraded.IsNew(p.local, q):
+		*res = peer.Result{Verdict: degraded.Blind(policy), Cause: peer.Full}
+	case local:
+		p.local.ApplyInto(&res.Verdict, p.now.Windows, q, nil)
+	case p.standing == c.standing.Load() && p.replica.ServesAlone() && p.caller.Share.Admitted.Len() == 0:
+		p.replica.Decide(res, p.now.Windows, c.full(), q, policy, nil)
+	default:
+		repeats = p.caller.Repeat(&res.Verdict, p.now, q)
+		ok = repeats > 0
+	}
+	p.mu.Unlock()
+	return ok, repeats
+}
+
+// Submit starts a call, which ends within the configured timeout. Its Done runs with no lock held.
+func (c *Core) Submit(now peer.Now, call *caller.Call) { c.onCall(now, call, (*caller.State).Submit) }
+
+// Hurry ends a call now, by its policy, unless it has ended already.
+func (c *Core) Hurry(now peer.Now, call *caller.Call) { c.onCall(now, call, (*caller.State).Hurry) }
+
+// Abandon ends a call that nobody waits for.
+func (c *Core) Abandon(now peer.Now, call *caller.Call) { c.onCall(now, call, (*caller.State).Abandon) }
+
+func (c *Core) onCall(now peer.Now, call *caller.Call, input func(*caller.State, *peer.Step, *caller.Call)) {
+	p := c.partitionOf(&call.Query)
+	st := p.begin(now)
+	input(p.caller, &st.Step, call)
+	p.finish(st)
+}

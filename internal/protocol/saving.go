@@ -3,194 +3,170 @@ package protocol
 import (
 	"slices"
 
+	"google.golang.org/protobuf/proto"
+
+	"github.com/ringfence-go/ringfence/internal/cluster"
+	"github.com/ringfence-go/ringfence/internal/peer"
+	"github.com/ringfence-go/ringfence/internal/peer/peerpb"
+	"github.com/ringfence-go/ringfence/internal/replica"
 	"github.com/ringfence-go/ringfence/internal/wire"
 	"github.com/ringfence-go/ringfence/window"
 )
 
-// A snapshot is a run of frames, each of which starts with what it is. They are
-// stored by users, so a change to any encoding used here needs a new version of
-// the file format, and a way to read the old one.
+// A snapshot is a run of frames, each of which starts with what it is. A reader passes
+// over kinds that it does not know.
 const (
-	frameHeld = iota
-	frameShare
-	frameLocal
-	frameState
+	frameHeld   = iota // a partition, and a chunk of its copy
+	frameUnsent        // the same, of degraded admissions that the owner may lack
+	frameLocal         // the same, of local scope
+	frameState         // a peerpb.Saved
+	// Each snapshot has all that is unsent, so this first frame ends what earlier ones had.
+	frameStart
+	frameOffer // a partition, an age, and a chunk that was on its way to the owner
 )
 
-// maxBoots bounds a line of restarts that never got as far as a roster.
-const maxBoots = 8
-
-// A legacy is what a node took over from earlier boots with their snapshot. It
-// answers for them as a former holder would.
-type legacy struct {
-	boots []ID
-	// complete means that they stopped serving before they wrote it.
-	complete bool
-}
-
-func (l legacy) append(b *wire.Buffer) {
-	b.Bool(l.complete)
-	appendList(b, l.boots, appendID)
-}
-
-func readLegacy(r *wire.Reader) legacy { return legacy{complete: r.Bool(), boots: readList(r, readID)} }
-
 func (p *partition) tables() [frameState]*window.Table {
-	return [...]*window.Table{frameHeld: p.held, frameShare: p.share, frameLocal: p.local}
+	return [...]*window.Table{frameHeld: p.held, frameUnsent: p.caller.Share.Unsent, frameLocal: p.local}
 }
 
-// Unsaved reports whether any count has changed since a Saver passed it.
+// Unsaved reports whether any count has changed since Save passed it.
 func (c *Core) Unsaved() bool {
 	return slices.ContainsFunc(c.partitions, func(p *partition) bool {
 		p.mu.Lock()
 		defer p.mu.Unlock()
-		return p.held.Unsaved() || p.share.Unsaved() || p.local.Unsaved()
+		return p.held.Unsaved() || p.caller.Share.Unsent.Unsaved() || p.local.Unsaved() || p.savedOffers
 	})
 }
 
-// A Saver yields a snapshot's frames, holding one partition's lock briefly for each.
-type Saver struct {
-	core             *Core
-	whole            bool
-	partition, table int
-	at               window.Position
-	frame            wire.Buffer
+// Save yields a snapshot's frames: of everything, or of what has changed since the last.
+// It holds one partition's lock briefly for each, and a frame is valid until the next.
+func (c *Core) Save(clock func() peer.Now, whole bool) func(yield func([]byte) bool) {
+	return func(yield func([]byte) bool) {
+		if !yield([]byte{frameStart}) {
+			return
+		}
+		for i, p := range c.partitions {
+			if !p.save(i, clock, whole, yield) {
+				return
+			}
+		}
+		yield(peer.AppendProto([]byte{frameState}, c.state(clock())))
+	}
 }
 
-// Save starts a snapshot: of everything, or of what has changed since the last.
-func (c *Core) Save(whole bool) *Saver { return &Saver{core: c, whole: whole} }
-
-// Next returns nil after the last frame. A frame is valid until the next call, and
-// may be empty.
-func (s *Saver) Next(now Now) []byte {
-	s.frame = s.frame[:0]
-	switch n := len(s.core.partitions); {
-	case s.partition > n:
-		return nil
-	case s.partition == n:
-		s.partition++
-		s.core.appendState(&s.frame, now)
-		return s.frame
-	}
-	s.frame.Byte(byte(s.table))
-	s.frame.Len(s.partition)
-	header, p := len(s.frame), s.core.partitions[s.partition]
-	p.lock(now)
-	s.frame, s.at = p.tables()[s.table].Save(p.now.Windows, s.at, chunkBytes, s.frame, s.whole)
-	p.unlock()
-	if s.at == (window.Position{}) {
-		if s.table++; s.table == frameState {
-			s.partition, s.table = s.partition+1, 0
+func (p *partition) save(index int, clock func() peer.Now, whole bool, yield func([]byte) bool) bool {
+	var frame wire.Buffer
+	for kind, table := range p.tables() {
+		for at, more := window.Position(0), true; more; more = at != 0 {
+			frame = append(frame[:0], byte(kind))
+			frame.Len(index)
+			header, now := len(frame), p.lock(clock())
+			frame, at = table.Save(now, at, replica.ChunkBytes, frame, whole || kind == frameUnsent)
+			p.mu.Unlock()
+			if len(frame) > header && !yield(frame) {
+				return false
+			}
 		}
 	}
-	if len(s.frame) == header {
-		return s.frame[:0]
-	}
-	return s.frame
+	var offers [][]byte
+	now := p.lock(clock())
+	p.caller.EachOffer(func(madeAt window.Micros, chunk []byte) {
+		frame := wire.Buffer{frameOffer}
+		frame.Len(index)
+		frame.Uint(uint64(now - madeAt))
+		offers = append(offers, append(frame, chunk...))
+	})
+	p.savedOffers = len(offers) > 0
+	p.mu.Unlock()
+	return !slices.ContainsFunc(offers, func(frame []byte) bool { return !yield(frame) })
 }
 
-func (c *Core) appendState(b *wire.Buffer, now Now) {
-	cl := &c.cluster
-	cl.mu.Lock()
-	defer cl.mu.Unlock()
-	b.Byte(frameState)
-	b.Bool(cl.damaged)
-	if cl.epoch == nil {
-		return
-	}
-	appendEpoch(b, cl.epoch)
-	// Earlier boots matter while the epoch knows them. If what they left was not
-	// complete, and this boot never got to make that a loss, it still is not.
-	left := legacy{complete: c.legacy.complete || cl.ready}
-	for _, boot := range c.legacy.boots {
-		if _, named := cl.epoch.former(boot); !cl.ready || named && c.legacy.complete {
-			left.boots = append(left.boots, boot)
-		}
-	}
-	left.complete = left.complete || len(left.boots) == 0
-	if len(left.boots) >= maxBoots {
-		left.boots = slices.Delete(left.boots, 1, 2)
-	}
-	left.boots = append(left.boots, c.cfg.Self.ID)
-	left.append(b)
+// lock is for work that needs no step. It returns the time of the windows.
+func (p *partition) lock(now peer.Now) window.Micros {
+	p.mu.Lock()
+	p.now = p.now.Latest(now)
+	return p.now.Windows
+}
+
+func (c *Core) state(now peer.Now) *peerpb.Saved {
+	var past cluster.Past
+	c.Cluster(func(s *cluster.State) { past = s.Past() })
+	saved := &peerpb.Saved{Damaged: past.Damaged, Epoch: past.Epoch.Proto(), Legacy: past.Legacy.Proto()}
 	for _, p := range c.partitions {
-		p.lock(now)
-		b.Uint(p.coverage.held)
-		b.Bool(p.offer.owesHeld(p.held))
-		p.coverage.append(b, p.now.Windows)
-		p.unlock()
+		st := p.begin(now) // so that it has seen the epoch that is saved with it
+		saved.Partitions = append(saved.Partitions, p.replica.Saved(p.now.Windows))
+		p.finish(st)
 	}
+	return saved
 }
 
-// Restore takes the frames of a snapshot in the order written, each with the time
-// that has passed since then. A frame that holds state is read into the Saved.
-func (c *Core) Restore(now Now, age Micros, frame []byte, into *Saved) error {
+// Saved gathers what a node's snapshots say. The zero Saved is for a node without any.
+type Saved struct {
+	// Final means that the node wrote the newest after Stop, and that no boot has used it.
+	Final bool
+	// Damaged means that some part of them could not be read.
+	Damaged bool
+
+	past     cluster.Past
+	replicas []*peerpb.SavedReplica
+	savedAt  window.Micros
+	old      []oldTables // by partition
+}
+
+// Restore takes the frames of snapshots in the order written, each with its format's
+// version and the time that has passed since then.
+func (c *Core) Restore(now peer.Now, version int, age window.Micros, frame []byte, into *Saved) error {
 	r, then := wire.NewReader(frame), now.Windows-age
-	switch k := r.Byte(); {
-	case k == frameState:
-		if saved := readSaved(&r, len(c.partitions), then); r.Err() == nil {
-			*into = saved
+	if version == 1 {
+		return c.restoreFirstFormat(then, &r, into)
+	}
+	c.convert(now.Windows, into)
+	switch kind := r.Byte(); kind {
+	case frameStart:
+		for _, p := range c.partitions {
+			p.caller.Share.Unsent.Clear()
 		}
-	case k < frameState:
-		p := c.partitions[r.UpTo(uint64(len(c.partitions)-1))]
-		p.lock(now)
-		defer p.unlock()
-		if err := p.tables()[k].Import(then, r.Rest()); err != nil {
+	case frameState:
+		var state peerpb.Saved
+		if err := proto.Unmarshal(r.Rest(), &state); err != nil {
 			return err
 		}
-	default:
-		r.Fail()
+		return into.setState(&state, len(c.partitions), then)
+	case frameHeld, frameUnsent, frameLocal:
+		return c.partitions[r.UpTo(uint64(len(c.partitions)-1))].tables()[kind].Restore(then, r.Rest())
+	case frameOffer:
+		p, age := c.partitions[r.UpTo(uint64(len(c.partitions)-1))], window.Micros(r.UpTo(1<<50))
+		return p.caller.Share.Unsent.ImportAnonymous(then-age, r.Rest())
 	}
 	return r.Err()
 }
 
-// Saved is what the newest snapshot says of the cluster. The zero Saved is for a
-// node without one.
-type Saved struct {
-	// Final means that the node wrote it after Stop, and that no boot has used it.
-	Final bool
-	// Damaged means that some part of it could not be read.
-	Damaged bool
-
-	wasDamaged bool
-	epoch      *Epoch
-	legacy     legacy
-	coverage   []coverage
-	owesHeld   []bool
+func (s *Saved) setState(state *peerpb.Saved, partitions int, savedAt window.Micros) (err error) {
+	past := cluster.Past{Legacy: cluster.LegacyOf(state.GetLegacy()), Damaged: state.GetDamaged()}
+	if state.GetEpoch() != nil {
+		if past.Epoch, err = cluster.EpochOf(state.GetEpoch(), partitions); err != nil {
+			return err
+		}
+	}
+	s.past, s.replicas, s.savedAt = past, state.GetPartitions(), savedAt
+	return nil
 }
 
-func readSaved(r *wire.Reader, partitions int, then Micros) (s Saved) {
-	if s.wasDamaged = r.Bool(); !r.More() {
-		return s
-	}
-	s.epoch, s.legacy = readEpoch(r, partitions), readLegacy(r)
-	for range partitions {
-		held, owes, covered := r.Uint(), r.Bool(), readCoverage(r, then)
-		covered.held = held
-		s.coverage, s.owesHeld = append(s.coverage, covered), append(s.owesHeld, owes)
-	}
-	return s
-}
-
-// Begin starts the node. A complete snapshot makes it a former holder. Any other
-// is partial history, which it offers to the holders, whoever they turn out to be.
-func (c *Core) Begin(now Now, saved Saved) {
-	c.legacy = saved.legacy
-	c.legacy.complete = saved.legacy.complete && saved.Final && !saved.Damaged
+// Begin starts the node.
+func (c *Core) Begin(now peer.Now, saved *Saved) {
+	c.convert(now.Windows, saved)
+	past := saved.past
+	past.Legacy.Complete = past.Legacy.Complete && saved.Final && !saved.Damaged && len(saved.replicas) == len(c.partitions)
+	past.Damaged = past.Damaged || saved.Damaged
 	for i, p := range c.partitions {
-		p.lock(now)
-		if c.legacy.complete {
-			p.coverage = saved.coverage[i]
+		var state *peerpb.SavedReplica
+		if past.Legacy.Complete {
+			state = saved.replicas[i]
 		}
-		p.offer.heldChanged = p.held.Len() > 0 && (!c.legacy.complete || saved.owesHeld[i])
-		p.offer.shareChanged = p.share.Len() > 0
-		p.unlock()
+		p.replica = replica.New(saved.savedAt, c.cfg.Self.ID, i, p.held, past, state)
+		p.caller.Share.Resume(now.Windows)
 	}
-	cl := &c.cluster
-	cl.bootedAt, cl.damaged = now.Timers, saved.Damaged || saved.wasDamaged
-	cl.handle(now, func() {
-		if saved.epoch != nil {
-			cl.adopt(saved.epoch, true)
-		}
-	})
+	c.cluster = cluster.New(now.Timers, c.cfg.Config, past)
+	c.Tick(now)
+	c.Tend(now)
 }

@@ -18,7 +18,7 @@ import (
 // in little-endian order. An empty frame ends the file.
 const (
 	magic         = "ringfence snapshot\n"
-	version       = 1
+	version       = 2
 	headerBytes   = 12
 	maxFrameBytes = 16 << 20
 )
@@ -42,8 +42,8 @@ func appendFrame(b []byte, at time.Time, payload []byte) []byte {
 	return binary.LittleEndian.AppendUint32(b, checksum(b[start:]))
 }
 
-// A Reader takes one frame, whose memory is then reused.
-type Reader func(at time.Time, payload []byte) error
+// A Reader takes one frame of a file with the given version. Its memory is then reused.
+type Reader func(version int, at time.Time, payload []byte) error
 
 // Decode passes on each frame up to the first that is damaged.
 func Decode(source io.Reader, read Reader) error {
@@ -51,7 +51,8 @@ func Decode(source io.Reader, read Reader) error {
 	if _, err := io.ReadFull(r, frame); err != nil {
 		return fmt.Errorf("reading the header: %w", err)
 	}
-	switch found := frame[len(magic)]; {
+	found := frame[len(magic)]
+	switch {
 	case !slices.Equal(frame, fileHeader(found)) || found == 0:
 		return errors.New("the header is not a snapshot's")
 	case found > version:
@@ -76,7 +77,7 @@ func Decode(source io.Reader, read Reader) error {
 		if size == 0 {
 			return nil
 		}
-		if err := read(time.UnixMicro(int64(binary.LittleEndian.Uint64(frame[4:]))), frame[headerBytes:end]); err != nil {
+		if err := read(int(found), time.UnixMicro(int64(binary.LittleEndian.Uint64(frame[4:]))), frame[headerBytes:end]); err != nil {
 			return fmt.Errorf("frame %d: %w", n, err)
 		}
 	}

@@ -5,6 +5,7 @@ import (
 	"iter"
 	"os"
 	"path/filepath"
+	"slices"
 	"strings"
 	"testing"
 	"time"
@@ -21,7 +22,7 @@ func encoded(payloads ...string) []byte {
 	return b
 }
 
-func ignore(time.Time, []byte) error { return nil }
+func ignore(int, time.Time, []byte) error { return nil }
 
 func TestEveryFlippedBitAndEveryCutIsDamage(t *testing.T) {
 	file := encoded("one", "two")
@@ -67,7 +68,7 @@ func TestChangesAreFoldedIntoAWholeFile(t *testing.T) {
 	}
 	assert.Equal(t, "WcccWc", kinds)
 	var read string
-	_, err = f.Load(func(_ time.Time, frame []byte) error { read += string(frame[:1]); return nil })
+	_, err = f.Load(func(_ int, _ time.Time, frame []byte) error { read += string(frame[:1]); return nil })
 	require.NoError(t, err)
 	assert.Equal(t, "Wc", read)
 }
@@ -106,8 +107,8 @@ func TestFolderThatAnotherNodeMadeAgainIsLeftToIt(t *testing.T) {
 func FuzzDecode(f *testing.F) {
 	f.Add(encoded("one", "two"))
 	f.Fuzz(func(t *testing.T, file []byte) {
-		again := fileHeader(version)
-		err := Decode(bytes.NewReader(file), func(at time.Time, payload []byte) error {
+		again := slices.Clone(file[:min(len(file), len(fileHeader(version)))])
+		err := Decode(bytes.NewReader(file), func(_ int, at time.Time, payload []byte) error {
 			again = appendFrame(again, at, payload)
 			return nil
 		})

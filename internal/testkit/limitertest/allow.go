@@ -32,6 +32,7 @@ func allowCases() []contractCase {
 		{"limit raised, then cut", limitRaisedThenCut},
 		{"window changed", windowChanged},
 		{"window changed back", windowChangedBack},
+		{"rollback after the old window", rollbackAfterTheOldWindow},
 		{"window added beside buckets", windowAddedBesideBuckets},
 		{"overrides", overrides},
 		{"limits in the request", limitsInRequest},
@@ -173,7 +174,7 @@ func windowChanged(t *trial) {
 	t.at(10 * time.Minute)
 	assert.Equal(t, 50*time.Minute, t.spend(1).RetryAfter)
 
-	// A short log that has run empty is not new, and takes nothing from a bucket.
+	// A short window takes nothing from a bucket.
 	limits := []ringfence.Limit{{Count: 1, Window: time.Second}, {Count: 100, Window: day, Buckets: 1}}
 	for range 3 {
 		t.clock.Advance(time.Second)
@@ -191,22 +192,35 @@ func windowChangedBack(t *trial) {
 	assert.Equal(t, 3, t.passes(9, longer))
 	assert.Equal(t, 0, t.passes(9, hourly))
 
-	// Once the hourly log has gone, it starts again from the longer one.
 	t.at(125 * time.Minute)
 	assert.Equal(t, 6, t.passes(6, longer))
 	assert.Equal(t, 4, t.passes(9, hourly))
 }
 
-// The whole bucket counts as just admitted, but only for one of the new windows.
+func rollbackAfterTheOldWindow(t *trial) {
+	t.limit("10/min")
+	t.spend(1)
+	t.at(59 * time.Second)
+	t.limit("10/s")
+	t.spend(1)
+	t.at(61 * time.Second)
+	assert.Equal(t, 10, t.passes(11, request(1)))
+	t.at(63 * time.Second)
+	t.limit("10/min")
+	assert.Zero(t, t.passes(10, request(1)))
+}
+
 func windowAddedBesideBuckets(t *trial) {
-	req, other := request(60), ringfence.Request{Key: "other", Limits: Limits("5/s")}
-	req.Limits = []ringfence.Limit{{Count: 1000, Window: 30 * day, Buckets: 30}}
-	t.at(time.Second)
-	assert.True(t, t.allow(req).Allowed)
-	req.Cost, req.Limits = 1, append(req.Limits, Limits("50/s")...)
-	assert.Equal(t, time.Second, t.all(req, other).Tightest().RetryAfter)
-	t.clock.Advance(time.Second)
-	assert.True(t, t.all(req, other).Allowed())
+	req := request(200)
+	req.Limits = []ringfence.Limit{{Count: 100_000, Window: 30 * day, Buckets: 30}}
+	for hour := range 10 {
+		t.at(time.Duration(hour+1) * time.Hour)
+		assert.True(t, t.allow(req).Allowed)
+	}
+	req.Cost, req.Limits = 600, append(req.Limits, Limits("1000/h")...)
+	assert.Equal(t, 1, t.passes(2, req), "a day's bucket says nothing of the last hour")
+	req.Limits = req.Limits[:1]
+	assert.EqualValues(t, 100_000-2600, t.left(req))
 }
 
 func overrides(t *trial) {

@@ -19,6 +19,7 @@ func operationCases() []contractCase {
 		{"peek", peek},
 		{"refund", refund},
 		{"reset", reset},
+		{"reset of some limits", resetOfSomeLimits},
 		{"cost known afterwards", record},
 		{"one user cannot drain all", oneUserCannotDrainAll},
 		{"two owners", twoOwners},
@@ -71,7 +72,7 @@ func refund(t *trial) {
 	t.spend(2)
 	t.at(90 * time.Second)
 	t.spend(2)
-	assert.Equal(t, 30*time.Second, t.freed(t.limiter().Refund(t.Context(), request(3))).ResetAfter, "the newest go first")
+	assert.Equal(t, time.Minute, t.freed(t.limiter().Refund(t.Context(), request(3))).ResetAfter, "the oldest go first")
 }
 
 func reset(t *trial) {
@@ -81,6 +82,17 @@ func reset(t *trial) {
 	assert.Equal(t, 2, t.passes(3, request(1)))
 	t.at(time.Second)
 	assert.Equal(t, 1, t.passes(3, request(1)))
+}
+
+func resetOfSomeLimits(t *trial) {
+	for i, quota := range []string{"70/30d", "70 per calendar month"} {
+		both := ringfence.Request{Key: fmt.Sprint(i), Cost: 10, Limits: Limits("50/s", quota)}
+		burst := ringfence.Request{Key: both.Key, Limits: both.Limits[:1]}
+		assert.Equal(t, 5, t.passes(6, both))
+		assert.EqualValues(t, 50, t.exact(t.limiter().Reset(t.Context(), burst)).Remaining)
+		assert.Equal(t, 2, t.passes(6, both), quota)
+		assert.EqualValues(t, 30, t.left(burst))
+	}
 }
 
 func record(t *trial) {

@@ -33,23 +33,21 @@ func (n *node) save(final bool) {
 	if n.disk.final = final; whole {
 		n.disk.frames, n.disk.damaged = nil, false
 	}
-	for saver := n.core.Save(whole); n.world.disks; {
-		frame := saver.Next(n.now())
-		if frame == nil {
-			return
-		} else if len(frame) > 0 {
+	if n.world.disks {
+		for frame := range n.core.Save(n.now, whole) {
 			n.disk.frames = append(n.disk.frames, savedFrame{n.world.now, slices.Clone(frame)})
 		}
 	}
 }
 
-func (n *node) restore(predecessor *node) (saved protocol.Saved) {
+func (n *node) restore(predecessor *node) *protocol.Saved {
+	saved := &protocol.Saved{}
 	if predecessor == nil {
 		return saved
 	}
 	n.disk.frames, n.disk.damaged = predecessor.disk.frames, predecessor.disk.damaged
 	for _, f := range n.disk.frames {
-		if err := n.core.Restore(n.now(), window.Span(n.world.now-f.at), f.frame, &saved); err != nil {
+		if err := n.core.Restore(n.now(), 2, window.Span(n.world.now-f.at), f.frame, saved); err != nil {
 			n.world.failf("%s cannot restore: %v", n.Name, err)
 		}
 	}

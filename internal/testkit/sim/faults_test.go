@@ -4,7 +4,9 @@ import (
 	"slices"
 	"time"
 
+	"github.com/ringfence-go/ringfence/internal/cluster"
 	"github.com/ringfence-go/ringfence/internal/testkit/invariant"
+	"github.com/ringfence-go/ringfence/window"
 )
 
 const maxNodes = 9
@@ -18,6 +20,7 @@ func gentleRun(seed uint64) *world {
 	}
 	w.startLoad()
 	w.startFreeing()
+	w.startChanging()
 	spendRest := w.spendIdleKeys(pick(w, []int{10, 10, 10, 300}))
 	for range 4 {
 		w.run(w.between(0, 500*ms))
@@ -38,6 +41,7 @@ func gentleRun(seed uint64) *world {
 	}
 	// A copy that waits in a frozen node's socket looks that much younger.
 	w.check(0, 5*sec, invariant.Report.Safe)
+	w.checkChanging(5 * sec)
 	w.checkFreeing()
 	return w
 }
@@ -110,6 +114,7 @@ func wildRun(seed uint64) *world {
 	}
 	w.startLoad()
 	w.startFreeing()
+	w.startChanging()
 	spendRest := w.spendIdleKeys(pick(w, []int{10, 10, 10, 300}))
 	for range 3 + w.random.IntN(10) {
 		w.wildFault()
@@ -124,6 +129,7 @@ func wildRun(seed uint64) *world {
 	if w.oneHistory() {
 		// Copies held up in a cut look younger by as long as the cut lasted.
 		w.check(0, w.now, invariant.Report.Safe)
+		w.checkChanging(w.now)
 		w.checkFreeing()
 	}
 	w.checkExactAgain()
@@ -213,12 +219,12 @@ func (w *world) checkExactAgain() {
 	if !w.runUntil(sec, lossless) {
 		for _, n := range w.nodes {
 			if operator := pick(w, w.running()); n.dead {
-				_ = operator.core.Forget(operator.now(), n.Name) // some were never members
+				_ = operator.operate(func(s *cluster.State, now window.Micros) error { return s.Forget(now, n.Name) }) // some were never members
 			}
 		}
 		// Where histories parted, a copy may be gone though its holders are not.
 		// What a damaged snapshot may have hidden has no holder to forget.
-		if operator := pick(w, w.running()); (w.damage || !w.oneHistory()) && operator.core.AcceptLosses(operator.now()) != nil {
+		if operator := pick(w, w.running()); (w.damage || !w.oneHistory()) && operator.operate((*cluster.State).AcceptLosses) != nil {
 			w.failf("losses cannot be accepted")
 		}
 		if !w.runUntil(5*sec, lossless) {

@@ -5,7 +5,8 @@ import (
 	"slices"
 	"time"
 
-	"github.com/ringfence-go/ringfence/internal/protocol"
+	"github.com/ringfence-go/ringfence/internal/caller"
+	"github.com/ringfence-go/ringfence/internal/peer"
 	"github.com/ringfence-go/ringfence/window"
 )
 
@@ -23,6 +24,8 @@ type account struct {
 	key         string
 	limit       window.Limit
 	least, most int64
+	// degraded admissions can count again after each fault that meets them on their way to the owner.
+	degraded int64
 }
 
 type hold struct{ from, until time.Duration }
@@ -39,15 +42,15 @@ func (w *world) anyAwake() *node {
 	return nil
 }
 
-func (w *world) ask(q window.Query, then func(res protocol.Result, tries int64)) {
+func (w *world) ask(q window.Query, then func(res peer.Result, tries int64)) {
 	if n := w.anyAwake(); n != nil {
 		n.ask(q, then)
 	}
 }
 
 // ask calls then only if the node lives to answer.
-func (n *node) ask(q window.Query, then func(res protocol.Result, tries int64)) {
-	w, c := n.world, &protocol.Call{Query: q}
+func (n *node) ask(q window.Query, then func(res peer.Result, tries int64)) {
+	w, c := n.world, &caller.Call{Query: q}
 	c.Done = func() {
 		if !n.dead {
 			w.after(0, func() { then(c.Result, int64(c.Tries())) })
@@ -59,22 +62,22 @@ func (n *node) ask(q window.Query, then func(res protocol.Result, tries int64)) 
 func (w *world) open(key string) *account {
 	a := &account{key: key, limit: window.Limit{Count: roomy, Window: 3600 * window.Second}}
 	if w.chance(0.3) {
-		a.limit.Special, a.limit.Tick = window.InFlight-1, 3600*window.Second // a calendar period
+		a.limit.Kind, a.limit.Elapsed = window.Calendar, 3600*window.Second
 	}
 	w.freeing.accounts = append(w.freeing.accounts, a)
 	return a
 }
 
 func (a *account) query(op window.Op) window.Query {
-	return window.Query{Op: op, Rule: "ledger", Key: a.key, Cost: 1, Limits: []window.Limit{a.limit}, Undoable: op == window.Take}
+	return window.Query{Op: op, Rule: "ledger", Key: a.key, Cost: 1, Limits: []window.Limit{a.limit}, Reserve: op == window.Take}
 }
 
 func (w *world) charge(a *account, op window.Op, then func(receipt string)) {
 	const unknown = 16 // more than a call can be tried
 	a.most += unknown
-	w.ask(a.query(op), func(res protocol.Result, tries int64) {
-		if a.most -= unknown; res.Cause != protocol.Exact {
-			a.most += tries + 1
+	w.ask(a.query(op), func(res peer.Result, tries int64) {
+		if a.most -= unknown; res.Cause != peer.Exact {
+			a.most, a.degraded = a.most+tries+1, a.degraded+1
 			return
 		}
 		if a.least, a.most = a.least+1, a.most+1; w.faulty() {
@@ -86,8 +89,8 @@ func (w *world) charge(a *account, op window.Op, then func(receipt string)) {
 
 func (w *world) free(a *account, q window.Query, then func()) {
 	a.least--
-	w.ask(q, func(res protocol.Result, _ int64) {
-		if res.Cause == protocol.Exact {
+	w.ask(q, func(res peer.Result, _ int64) {
+		if res.Cause == peer.Exact {
 			a.most--
 			then()
 		}
@@ -126,13 +129,13 @@ func (w *world) startFreeing() {
 // A slot that was granted degraded stays so, however it is renewed.
 func (w *world) holdSlot(op window.Op, receipt string, exact bool) {
 	asked := w.now
-	limits := []window.Limit{{Count: slots, Window: window.Span(slotLease), Special: window.InFlight}}
-	w.ask(window.Query{Op: op, Rule: "slots", Key: "k", Cost: 1, Limits: limits, Receipt: receipt}, func(res protocol.Result, _ int64) {
+	limits := []window.Limit{{Count: slots, Window: window.Span(slotLease), Kind: window.Slots}}
+	w.ask(window.Query{Op: op, Rule: "slots", Key: "k", Cost: 1, Limits: limits, Receipt: receipt}, func(res peer.Result, _ int64) {
 		if res.Receipt == "" {
 			return
 		}
 		h := &hold{w.now, asked + slotLease - ms}
-		if exact = exact && res.Cause == protocol.Exact; exact {
+		if exact = exact && res.Cause == peer.Exact; exact {
 			w.freeing.holds = append(w.freeing.holds, h)
 		}
 		w.after(w.between(0, 300*ms), func() {
@@ -145,9 +148,14 @@ func (w *world) holdSlot(op window.Op, receipt string, exact bool) {
 func (w *world) checkFreeing() {
 	w.run(resendPause)
 	for _, a := range w.freeing.accounts {
-		w.ask(a.query(window.Peek), func(res protocol.Result, _ int64) {
+		w.ask(a.query(window.Peek), func(res peer.Result, _ int64) {
 			used := roomy - res.Remaining
-			if res.Cause == protocol.Exact && (used < a.least || used > a.most) || res.Cause != protocol.Exact && !w.load.wild {
+			if w.load.wild {
+				a.most += 2 * a.degraded
+			} else if len(w.running()) < len(w.nodes) {
+				a.most += a.degraded
+			}
+			if res.Cause == peer.Exact && (used < a.least || used > a.most) || res.Cause != peer.Exact && !w.load.wild {
 				w.failf("%s has %d used, not from %d to %d (cause %d)", a.key, used, a.least, a.most, res.Cause)
 			}
 		})

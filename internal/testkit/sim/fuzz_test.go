@@ -4,6 +4,7 @@ import (
 	"slices"
 	"testing"
 
+	"github.com/ringfence-go/ringfence/internal/cluster"
 	"github.com/ringfence-go/ringfence/internal/protocol"
 )
 
@@ -51,8 +52,11 @@ func FuzzSnapshotFrame(f *testing.F) {
 		old := w.nodes[0]
 		old.crash(false)
 		var state protocol.Saved
-		probe := protocol.New(old.now(), protocol.Config{Partitions: w.partitions}, old)
-		if probe.Restore(old.now(), 0, frame, &state) == nil {
+		probe := protocol.New(protocol.Config{Config: cluster.Config{Partitions: w.partitions}}, old)
+		if probe.Restore(old.now(), 1, 0, frame, &state) == nil {
+			probe.Restore(old.now(), 2, 0, nil, &state) //nolint:errcheck // it only starts the conversion
+		}
+		if probe.Restore(old.now(), 2, 0, frame, &state) == nil {
 			old.disk = disk{frames: []savedFrame{{w.now, frame}}, final: final}
 			w.start(old.Name, old.Addr)
 			w.run(2 * sec)

@@ -7,7 +7,8 @@ import (
 	"time"
 
 	"github.com/ringfence-go/ringfence"
-	"github.com/ringfence-go/ringfence/internal/protocol"
+	"github.com/ringfence-go/ringfence/internal/caller"
+	"github.com/ringfence-go/ringfence/internal/peer"
 	"github.com/ringfence-go/ringfence/internal/testkit/invariant"
 	"github.com/ringfence-go/ringfence/window"
 )
@@ -37,7 +38,7 @@ type load struct {
 }
 
 type openCall struct {
-	protocol.Call
+	caller.Call
 	seen     invariant.Call
 	rule     *rule
 	troubled bool
@@ -48,7 +49,7 @@ func (w *world) startLoad() {
 	w.load.rules = []*rule{
 		{name: "short", limit: window.Limit{Count: 3, Window: window.Second}, keys: 6},
 		{name: "hard", limit: window.Limit{Count: 6, Window: 5 * window.Second}, keys: 4, policy: ringfence.Deny},
-		{name: "bucketed", limit: window.Limit{Count: 12, Window: 6 * window.Second, Tick: window.Second}, keys: 3, policy: ringfence.Allow},
+		{name: "bucketed", limit: window.Limit{Count: 12, Window: 6 * window.Second, Grain: window.Second}, keys: 3, policy: ringfence.Allow},
 		{name: "long", limit: window.Limit{Count: 12, Window: 3600 * window.Second}, keys: 40},
 	}
 	var next func()
@@ -82,7 +83,7 @@ func (n *node) call(r *rule, key string, cost int64) {
 			return
 		}
 		took := w.now - c.seen.Start
-		c.seen.Allowed, c.seen.Degraded = c.Result.Allowed, c.Result.Cause != protocol.Exact
+		c.seen.Allowed, c.seen.Degraded = c.Result.Allowed, c.Result.Cause != peer.Exact
 		// In a mere handoff no call is charged twice, but one that ends up denied
 		// may have held quota at the old owner.
 		if w.faulty() || !c.seen.Allowed {
@@ -97,7 +98,7 @@ func (n *node) call(r *rule, key string, cost int64) {
 		}
 	}
 	n.open = append(n.open, c)
-	if n.core.DecideAtOnce(&c.Result, n.now(), &c.Query, c.Policy, false) {
+	if ok, _ := n.core.DecideAtOnce(&c.Result, n.now(), &c.Query, c.Policy, false); ok {
 		c.Done()
 	} else {
 		n.core.Submit(n.now(), &c.Call)
@@ -163,7 +164,7 @@ func (w *world) check(from, slack time.Duration, judge func(invariant.Report) er
 		}
 		span := r.limit.Window.Duration()
 		drift := driftOver(span)
-		limit := invariant.Limit{Count: r.limit.Count, Window: span - drift, Slack: slack + 2*drift + r.limit.Tick.Duration()}
+		limit := invariant.Limit{Count: r.limit.Count, Window: span - drift, Slack: slack + 2*drift + r.limit.Grain.Duration()}
 		if err := judge(invariant.Check(limit, history)); err != nil {
 			w.failf("rule %s: %v", r.name, err)
 		}

@@ -24,14 +24,14 @@ type edit struct{ file, from, to string }
 func TestMissingSafeguardsAreCaught(t *testing.T) {
 	for name, edits := range map[string][]edit{
 		"the fence": {
-			{"partition.go", "case sent != p.stamp:", "case sent != p.stamp && k != kindCopy:"},
-			{"commit.go", "err != nil || p.term.Backup != p.self", "err != nil"},
+			{"replica.go", "case h.Stamp != r.stamp:", "case h.Stamp != r.stamp && h.Kind != peer.Copy:"},
+			{"commit.go", "err != nil || r.term.Backup != r.self", "err != nil"},
 		},
 		"the wait for the backup": {
-			{"commit.go", "b := p.begin(kindCopy)", "defer p.reply(kindAnswer, t, &c.result)\nb := p.begin(kindCopy)"},
+			{"commit.go", "b := st.Begin(r.header(peer.Copy))", "early, _ := peer.ReadCommit(body)\nst.SendAnswer(r.header(peer.Answer), r.self, t, early.Result)\nb := st.Begin(r.header(peer.Copy))"},
 		},
 		"the lease": {
-			{"commit.go", "(p.term.Backup == 0 || p.core.leased(p.now))", "true"},
+			{"commit.go", "(r.term.Backup == 0 || leased)", "true"},
 		},
 	} {
 		t.Run(name, func(t *testing.T) {
@@ -46,7 +46,7 @@ func TestMissingSafeguardsAreCaught(t *testing.T) {
 func overlay(t *testing.T, edits []edit) string {
 	dir, replace := t.TempDir(), map[string]string{}
 	for _, e := range edits {
-		original, err := filepath.Abs(filepath.Join("../../protocol", e.file))
+		original, err := filepath.Abs(filepath.Join("../../replica", e.file))
 		require.NoError(t, err)
 		source, err := os.ReadFile(original)
 		require.NoError(t, err)

@@ -5,7 +5,8 @@ import (
 	"slices"
 	"time"
 
-	"github.com/ringfence-go/ringfence/internal/protocol"
+	"github.com/ringfence-go/ringfence/internal/cluster"
+	"github.com/ringfence-go/ringfence/internal/peer"
 )
 
 type route struct{ from, to string }
@@ -16,7 +17,7 @@ type network struct {
 	stormy  bool
 	cuts    map[route]bool
 	tap     func(from, to *node, message []byte)
-	streams map[[2]protocol.ID]*stream
+	streams map[[2]peer.ID]*stream
 }
 
 // A stream delivers in order, and loses what is in flight when it breaks.
@@ -37,7 +38,7 @@ func (w *world) latency() time.Duration {
 }
 
 func (w *world) stream(from, to *node) *stream {
-	key := [2]protocol.ID{from.ID, to.ID}
+	key := [2]peer.ID{from.ID, to.ID}
 	if w.network.streams[key] == nil {
 		w.network.streams[key] = &stream{}
 	}
@@ -48,25 +49,25 @@ func (w *world) connected(a, b string) bool {
 	return !w.network.cuts[route{a, b}] && !w.network.cuts[route{b, a}]
 }
 
-func (n *node) Link(m protocol.Member) { n.links = append(n.links, m) }
+func (n *node) Link(m cluster.Member) { n.links = append(n.links, m) }
 
-func (n *node) Unlink(id protocol.ID) {
-	n.links = slices.DeleteFunc(n.links, func(m protocol.Member) bool { return m.ID == id })
+func (n *node) Unlink(id peer.ID) {
+	n.links = slices.DeleteFunc(n.links, func(m cluster.Member) bool { return m.ID == id })
 }
 
-func (n *node) Send(to protocol.ID, message []byte) {
+func (n *node) Send(to peer.ID, message []byte) {
 	w, receiver := n.world, n.world.byID[to]
 	_, _ = w.trace.Write(binary.AppendVarint(nil, int64(w.now)))
 	_, _ = w.trace.Write(message)
 	if w.network.tap != nil {
 		w.network.tap(n, receiver, message)
 	}
-	linked := slices.ContainsFunc(n.links, func(m protocol.Member) bool { return m.ID == to })
+	linked := slices.ContainsFunc(n.links, func(m cluster.Member) bool { return m.ID == to })
 	if !linked || receiver == nil || receiver.dead || w.network.stormy && w.chance(0.05) {
 		return
 	}
 	s := w.stream(n, receiver)
-	message, generation := slices.Clone(message), s.generation
+	message, generation := append(slices.Clone(message), n.extra...), s.generation
 	transmit := func() {
 		s.lastDue = max(s.lastDue, w.now+w.latency())
 		w.after(s.lastDue-w.now, func() {
@@ -114,7 +115,7 @@ func (w *world) heal() {
 	clear(w.network.cuts)
 	for _, from := range w.nodes {
 		for _, to := range w.nodes {
-			s := w.network.streams[[2]protocol.ID{from.ID, to.ID}]
+			s := w.network.streams[[2]peer.ID{from.ID, to.ID}]
 			if s == nil || len(s.stalled) == 0 {
 				continue
 			}
@@ -132,14 +133,14 @@ func (w *world) heal() {
 func (n *node) redial() {
 	w := n.world
 	for _, m := range slices.Clone(n.links) {
-		if peer := w.byID[m.ID]; peer == nil || !peer.dead || m.Addr != peer.Addr || !w.connected(n.Addr, m.Addr) {
+		if linked := w.byID[m.ID]; linked == nil || !linked.dead || m.Addr != linked.Addr || !w.connected(n.Addr, m.Addr) {
 			continue
 		}
 		switch there := w.at(m.Addr); {
 		case !there.dead && !there.frozen:
-			n.core.Replaced(n.now(), m.ID)
+			n.core.Cluster(func(s *cluster.State) { s.Replaced(n.now().Timers, m.ID) })
 		case there.dead && !there.silent:
-			n.core.Refused(n.now(), m.ID)
+			n.core.Cluster(func(s *cluster.State) { s.Refused(n.now().Timers, m.ID) })
 		}
 	}
 }
@@ -151,20 +152,20 @@ func (n *node) discover() {
 	answers := func(other *node) bool {
 		return other != nil && !other.dead && !other.frozen && w.connected(n.Addr, other.Addr)
 	}
-	view := protocol.View{SeedsTried: true}
+	view := cluster.View{SeedsTried: true}
 	for _, other := range w.nodes {
 		if answers(other) != (w.network.stormy && w.chance(0.3)) {
 			view.Members = append(view.Members, other.Member)
 		}
 	}
 	for _, addr := range w.seeds {
-		var answer protocol.Member
+		var answer cluster.Member
 		if seed := w.at(addr); answers(seed) {
 			answer = seed.Member
 		}
 		view.Seeds = append(view.Seeds, answer)
 	}
-	n.core.SetView(n.now(), view)
+	n.core.Cluster(func(s *cluster.State) { s.SetView(n.now().Timers, view) })
 	n.redial()
 	n.noteEpoch()
 }

@@ -8,7 +8,8 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/ringfence-go/ringfence"
-	"github.com/ringfence-go/ringfence/internal/protocol"
+	"github.com/ringfence-go/ringfence/internal/cluster"
+	"github.com/ringfence-go/ringfence/window"
 )
 
 // worldWithDisks returns its nodes oldest first.
@@ -48,7 +49,7 @@ func TestDamageThatMayHideAnEpochIsMarked(t *testing.T) {
 	assert.Zero(t, admitted)
 	assert.Equal(t, 20, report.Degraded)
 
-	require.NoError(t, n.core.AcceptLosses(n.now()))
+	require.NoError(t, n.operate(func(s *cluster.State, now window.Micros) error { return s.AcceptLosses(now) }))
 	w.run(3 * sec)
 	_, report = n.burst(r, "k", 1, 1)
 	assert.Zero(t, report.Degraded)
@@ -83,7 +84,7 @@ func TestStatusShowsWhoIsBackAfterAFullStop(t *testing.T) {
 	first, second := w.start(nodes[0].Name, nodes[0].Addr), w.start(nodes[1].Name, nodes[1].Addr)
 	w.run(5 * sec)
 	s := first.core.Status()
-	assert.Equal(t, []protocol.Member{first.Member, second.Member}, s.Live)
-	assert.Equal(t, []protocol.Member{nodes[2].Member, nodes[3].Member}, s.Absent)
+	assert.Equal(t, []cluster.Member{first.Member, second.Member}, s.Live)
+	assert.Equal(t, []cluster.Member{nodes[2].Member, nodes[3].Member}, s.Absent)
 	assert.Contains(t, s.Waiting, "waiting for "+nodes[2].Name+", "+nodes[3].Name+" (")
 }

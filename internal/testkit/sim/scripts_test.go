@@ -8,8 +8,10 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/ringfence-go/ringfence"
-	"github.com/ringfence-go/ringfence/internal/protocol"
+	"github.com/ringfence-go/ringfence/internal/caller"
+	"github.com/ringfence-go/ringfence/internal/peer"
 	"github.com/ringfence-go/ringfence/internal/testkit/invariant"
+	"github.com/ringfence-go/ringfence/internal/wire"
 	"github.com/ringfence-go/ringfence/window"
 )
 
@@ -164,9 +166,9 @@ func TestJoinerServesOnlyOnceItHasItsCopy(t *testing.T) {
 }
 
 // apply makes one call of cost 1 on the key "k".
-func (n *node) apply(op window.Op, r *rule, receipt string, more ...window.Limit) protocol.Result {
+func (n *node) apply(op window.Op, r *rule, receipt string, more ...window.Limit) peer.Result {
 	done := false
-	c := &protocol.Call{Policy: r.policy, Done: func() { done = true }}
+	c := &caller.Call{Policy: r.policy, Done: func() { done = true }}
 	c.Query = window.Query{Op: op, Rule: r.name, Key: "k", Cost: 1, Limits: append(more, r.limit), Receipt: receipt}
 	n.core.Submit(n.now(), c)
 	n.world.runUntil(4*sec, func() bool { return done })
@@ -187,7 +189,7 @@ func (w *world) whileCutOff(t *testing.T, act func(*node)) {
 func TestDegradedAdmissionsCountInABucketThatWasFreed(t *testing.T) {
 	for _, op := range []window.Op{window.Refund, window.Reset} {
 		w, r := settledWorld(t, 3), hourly(90, ringfence.Share)
-		r.limit.Window, r.limit.Tick = 1000*r.limit.Window, 1000*r.limit.Window
+		r.limit.Window, r.limit.Grain = 1000*r.limit.Window, 1000*r.limit.Window
 		w.whileCutOff(t, func(n *node) { n.burst(r, "k", 1, 1) })
 		require.EqualValues(t, 90, w.nodes[0].apply(op, r, "").Remaining)
 		w.whileCutOff(t, func(n *node) { n.burst(r, "k", 20, 1) })
@@ -198,13 +200,98 @@ func TestDegradedAdmissionsCountInABucketThatWasFreed(t *testing.T) {
 
 func TestDegradedSlotThatRanOutIsRenewedOnlyIfThereIsRoom(t *testing.T) {
 	w, quota := settledWorld(t, 3), hourly(1000, ringfence.Share).limit // which keeps the key from being swept
-	r := &rule{name: "slots", limit: window.Limit{Count: 1, Window: 30 * window.Second, Special: window.InFlight}}
-	var slot protocol.Result
+	r := &rule{name: "slots", limit: window.Limit{Count: 1, Window: 30 * window.Second, Kind: window.Slots}}
+	var slot peer.Result
 	w.whileCutOff(t, func(n *node) { slot = n.apply(window.Take, r, "", quota) })
 	require.True(t, slot.Allowed)
 	w.run(40 * sec)
 	require.True(t, w.nodes[0].apply(window.Take, r, "", quota).Allowed)
 	renewal := w.nodes[2].apply(window.Renew, r, slot.Receipt, quota)
 	assert.False(t, renewal.Allowed)
-	assert.Equal(t, protocol.Exact, renewal.Cause)
+	assert.Equal(t, peer.Exact, renewal.Cause)
+}
+
+func TestNodeThatSendsMoreThanOthersKnow(t *testing.T) {
+	w := settledWorld(t, 3)
+	w.load.wild = false
+	later := w.join()
+	var fields wire.Buffer
+	fields.UintField(900, 7)
+	fields.TextField(901, "a field of a later release")
+	later.extra = fields
+	later.every(100*ms, func() {
+		for _, n := range w.nodes[:3] {
+			later.Send(n.ID, []byte{byte(peer.Outbid) + 1, 1, 2})
+			later.Send(n.ID, []byte{byte(peer.Chunk) + 1, 1, 2})
+		}
+	})
+	w.startLoad()
+	w.startFreeing()
+	spendRest := w.spendIdleKeys(300)
+	require.True(t, w.mustSettle(15*sec, "joining"))
+	later.troubled = false
+	for _, n := range w.nodes[:2] {
+		n.leave()
+		require.True(t, w.mustSettle(15*sec, "leaving"))
+	}
+	spendRest()
+	w.drain()
+	w.check(0, 50*ms, invariant.Report.Exact)
+	w.checkFreeing()
+
+	hourly := hourly(1, ringfence.Share)
+	assert.Equal(t, peer.Unsupported, later.apply(window.Reset+1, hourly, "").Cause)
+	assert.Equal(t, peer.Unsupported, later.apply(window.Take, hourly, "", window.Limit{Kind: window.Tokens + 1, Count: 1, Window: 1}).Cause)
+	requireClean(t, w)
+}
+
+func TestWindowChangeDuringALossGivesNoFreshQuota(t *testing.T) {
+	w, r := settledWorld(t, 5), hourly(10, ringfence.Share)
+	everyKey := func(calls int) (exactAdmissions int) {
+		for i := range 60 {
+			_, report := w.nodes[4].burst(r, fmt.Sprint(i), calls, 1)
+			exactAdmissions += report.Admitted
+		}
+		return exactAdmissions
+	}
+	require.Equal(t, 600, everyKey(10))
+	w.split(w.nodes[:2], w.nodes[2:])
+	w.run(5 * sec)
+	r.limit.Window *= 2
+	assert.Zero(t, everyKey(1))
+	w.heal()
+	require.True(t, w.mustSettle(15*sec, "healing"))
+	w.run(sec)
+	assert.Zero(t, everyKey(10))
+}
+
+func TestMemoryOfDegradedAdmissionsIsGivenBack(t *testing.T) {
+	w, r := settledWorld(t, 10), hourly(100, ringfence.Share)
+	everyKey := func(n *node) {
+		for i := range 5000 {
+			n.call(r, fmt.Sprint(i), 1)
+		}
+		w.drain()
+		r.history = nil
+	}
+	bytes := func() (sum int64) {
+		for _, n := range w.nodes {
+			sum += n.core.Status().Bytes
+		}
+		return sum
+	}
+	everyKey(w.nodes[0])
+	before := bytes()
+	for i := range w.nodes {
+		w.split(w.nodes[i:i+1], w.nodes[i+1:])
+	}
+	w.run(2 * sec)
+	for _, n := range w.nodes {
+		everyKey(n)
+	}
+	w.heal()
+	w.run(10 * sec)
+	assert.Less(t, bytes(), 2*before)
+	admitted, report := w.nodes[0].burst(r, "77", 100, 1)
+	assert.Equal(t, []int{89, 0}, []int{admitted, report.Degraded})
 }

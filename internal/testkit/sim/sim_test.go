@@ -67,9 +67,6 @@ func requireClean(t *testing.T, w *world) {
 	require.NoError(t, errors.Join(w.errs...))
 }
 
-// In this run a replaced owner finds nothing to reset, and its successor inherits the record.
-func TestResetByAReplacedOwner(t *testing.T) { requireClean(t, wildRun(9965)) }
-
 func TestSeedReplaysRun(t *testing.T) {
 	for seed := uint64(1); seed <= 5; seed++ {
 		assert.Equal(t, wildRun(seed).trace.Sum64(), wildRun(seed).trace.Sum64())

@@ -9,6 +9,8 @@ import (
 
 	"github.com/cespare/xxhash/v2"
 
+	"github.com/ringfence-go/ringfence/internal/cluster"
+	"github.com/ringfence-go/ringfence/internal/peer"
 	"github.com/ringfence-go/ringfence/internal/protocol"
 	"github.com/ringfence-go/ringfence/window"
 )
@@ -50,7 +52,7 @@ type world struct {
 	partitions int
 	seeds      []string
 	nodes      []*node // every boot so far
-	byID       map[protocol.ID]*node
+	byID       map[peer.ID]*node
 	disks      bool
 	damage     bool // some snapshot was damaged
 	hosts      int
@@ -60,7 +62,7 @@ type world struct {
 	changing   changing
 	calmSince  time.Duration // when the faults ended
 
-	epochs map[protocol.Mark]*protocol.Epoch
+	epochs map[cluster.Mark]*cluster.Epoch
 	trace  *xxhash.Digest
 	log    []string
 	errs   []error
@@ -68,11 +70,11 @@ type world struct {
 
 func newWorld(seed uint64, partitions int) *world {
 	w := &world{
-		random: rand.New(rand.NewPCG(seed, 0)), partitions: partitions, byID: map[protocol.ID]*node{},
-		epochs: map[protocol.Mark]*protocol.Epoch{}, trace: xxhash.New(),
+		random: rand.New(rand.NewPCG(seed, 0)), partitions: partitions, byID: map[peer.ID]*node{},
+		epochs: map[cluster.Mark]*cluster.Epoch{}, trace: xxhash.New(),
 	}
 	w.disks = seed%2 == 0
-	w.network = network{cuts: map[route]bool{}, streams: map[[2]protocol.ID]*stream{}, delay: w.between(100*time.Microsecond, 5*ms)}
+	w.network = network{cuts: map[route]bool{}, streams: map[[2]peer.ID]*stream{}, delay: w.between(100*time.Microsecond, 5*ms)}
 	return w
 }
 
@@ -117,24 +119,25 @@ func (w *world) runUntil(within time.Duration, done func() bool) bool {
 
 // A node is one boot of a process.
 type node struct {
-	protocol.Member
+	cluster.Member
 	world *world
 	core  *protocol.Core
-	links []protocol.Member
+	links []cluster.Member
 
-	offset protocol.Now
+	offset peer.Now
 	rate   float64
 
-	dead, silent bool // a silent death refuses no connection
-	frozen       bool
-	held         []func() // what happened to it while frozen
-	leaveBy      time.Duration
+	dead, silent    bool // a silent death refuses no connection
+	frozen, stirred bool
+	held            []func() // what happened to it while frozen
+	leaveBy         time.Duration
 	// troubled nodes may answer late or degraded without breaking a promise.
 	troubled bool
 	disk     disk
-	mark     protocol.Mark
+	mark     cluster.Mark
 	open     []*openCall
-	version  int // of the rule that changes
+	extra    []byte // what a later release would add to each message
+	version  int    // of the rule that changes
 }
 
 func (w *world) newHost() string {
@@ -147,18 +150,18 @@ func (w *world) newHost() string {
 func (w *world) start(name, addr string) *node {
 	predecessor := w.at(addr)
 	n := &node{
-		Member: protocol.Member{ID: protocol.ID(w.random.Uint64() | 1), Name: name, Addr: addr}, world: w,
-		offset: protocol.Now{Timers: window.Span(w.between(sec, time.Hour)), Windows: window.Span(w.between(sec, 1000*time.Hour))},
+		Member: cluster.Member{ID: peer.ID(w.random.Uint64() | 1), Name: name, Addr: addr}, world: w,
+		offset: peer.Now{Timers: window.Span(w.between(sec, time.Hour)), Windows: window.Span(w.between(sec, 1000*time.Hour))},
 		rate:   1 + maxDrift*(2*w.random.Float64()-1),
 	}
-	n.core = protocol.New(n.now(), protocol.Config{
-		Self: n.Member, Partitions: w.partitions, Timeout: 3 * window.Second, MaxBytes: 1 << 30,
-		ClusterID: w.random.Uint64N(1 << 40), Seed: w.random.Uint64(),
-	}, n)
+	n.core = protocol.New(protocol.Config{MaxBytes: 1 << 30, Config: cluster.Config{
+		Self: n.Member, Partitions: w.partitions, Timeout: 3 * window.Second, ClusterID: w.random.Uint64N(1 << 40), Seed: w.random.Uint64(),
+	}}, n)
 	n.core.Begin(n.now(), n.restore(predecessor))
 	w.nodes, w.byID[n.ID] = append(w.nodes, n), n
 	w.logf("start %s at %s as %x", name, addr, n.ID)
-	n.every(protocol.TickEvery.Duration(), n.tick)
+	n.every(peer.TickEvery.Duration(), n.tick)
+	n.every(peer.TickEvery.Duration(), n.tend)
 	n.every(250*ms, n.discover)
 	if w.disks {
 		n.every(2*sec, func() { n.save(false) })
@@ -166,9 +169,9 @@ func (w *world) start(name, addr string) *node {
 	return n
 }
 
-func (n *node) now() protocol.Now {
+func (n *node) now() peer.Now {
 	elapsed := window.Span(time.Duration(float64(n.world.now) * n.rate))
-	return protocol.Now{Timers: n.offset.Timers + elapsed, Windows: n.offset.Windows + elapsed}
+	return peer.Now{Timers: n.offset.Timers + elapsed, Windows: n.offset.Windows + elapsed}
 }
 
 func (n *node) every(period time.Duration, run func()) {
@@ -193,6 +196,25 @@ func (n *node) do(run func()) {
 	default:
 		run()
 	}
+}
+
+// Stir leaves the partitions behind the cluster for a moment, as a busy machine would.
+func (n *node) Stir() {
+	if !n.stirred {
+		n.stirred = true
+		n.world.after(n.world.between(0, 2*ms), func() { n.do(n.tend) })
+	}
+}
+
+func (n *node) tend() {
+	n.stirred = false
+	n.core.Tend(n.now())
+	n.noteEpoch()
+}
+
+func (n *node) operate(command func(*cluster.State, window.Micros) error) (err error) {
+	n.core.Cluster(func(s *cluster.State) { err = command(s, n.now().Timers) })
+	return err
 }
 
 func (n *node) tick() {
@@ -238,7 +260,7 @@ func (n *node) noteEpoch() {
 }
 
 // checkNewLineage allows no rival to a working cluster on a working network.
-func (w *world) checkNewLineage(e *protocol.Epoch) {
+func (w *world) checkNewLineage(e *cluster.Epoch) {
 	if e.Number != e.Parent.Number+1 || w.calmSince == 0 || w.now-w.calmSince < 500*ms {
 		return
 	}
@@ -252,7 +274,7 @@ func (w *world) checkNewLineage(e *protocol.Epoch) {
 // oneHistory is false where the promises end: a second cluster was founded, or
 // a minority went on while another side did too.
 func (w *world) oneHistory() bool {
-	successors := map[protocol.Lineage]protocol.Lineage{}
+	successors := map[cluster.Lineage]cluster.Lineage{}
 	for _, e := range w.epochs {
 		if next, ok := successors[e.Parent.Lineage]; ok && next != e.Lineage {
 			return false
@@ -298,7 +320,7 @@ func (n *node) leave() {
 	n.do(func() {
 		n.world.logf("%s leaves", n.Name)
 		n.leaveBy = n.world.now + 15*sec
-		n.core.Leave(n.now())
+		n.core.Cluster(func(s *cluster.State) { s.Leave(n.now().Timers) })
 	})
 }
 

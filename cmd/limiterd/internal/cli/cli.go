@@ -11,7 +11,7 @@ import (
 
 	"github.com/alecthomas/kong"
 
-	"github.com/ringfence-go/ringfence/internal/protocol"
+	"github.com/ringfence-go/ringfence/internal/peer"
 )
 
 // Streams are a process's standard streams.
@@ -58,7 +58,7 @@ func Run(ctx context.Context, args []string, streams Streams) (code int) {
 	}()
 	parser := kong.Must(&commands{},
 		kong.Name("limiterd"), kong.Description(description), kong.DefaultEnvars("LIMITERD"),
-		kong.Vars{"version": fmt.Sprintf("limiterd %s (peer protocol %d)", version(), protocol.Version)},
+		kong.Vars{"version": fmt.Sprintf("limiterd %s (peer protocol %d)", version(), peer.Version)},
 		kong.Writers(streams.Out, streams.Err), kong.Exit(func(code int) { panic(exit(code)) }),
 		kong.ConfigureHelp(kong.HelpOptions{Compact: true, WrapUpperBound: 110}),
 		kong.Groups{"remote": "On a running cluster:"},

@@ -25,7 +25,7 @@ func levelOf(op window.Op) level {
 	switch {
 	case op == window.Reset:
 		return admin
-	case op.Frees() || op == window.Renew:
+	case op.Traits().Amends:
 		return trusted
 	}
 	return deciding

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 	"strings"
 	"time"
 
@@ -19,6 +20,7 @@ import (
 	"google.golang.org/grpc/tap"
 
 	"github.com/ringfence-go/ringfence/api/limiterv1"
+	"github.com/ringfence-go/ringfence/internal/apiconv"
 	"github.com/ringfence-go/ringfence/internal/request"
 )
 
@@ -43,21 +45,19 @@ func (s *Server) newGRPC() *grpc.Server {
 
 // methodLevel takes a method of the limiter that it does not know for an administrator's.
 func methodLevel(method string) level {
-	switch method {
-	case limiterv1.Limiter_Allow_FullMethodName, limiterv1.Limiter_AllowAll_FullMethodName, limiterv1.Limiter_AllowEach_FullMethodName,
-		limiterv1.Limiter_Peek_FullMethodName, limiterv1.Limiter_Record_FullMethodName, limiterv1.Limiter_Stream_FullMethodName,
-		ratelimitv3.RateLimitService_ShouldRateLimit_FullMethodName:
-		return deciding
-	case limiterv1.Limiter_Refund_FullMethodName, limiterv1.Limiter_Release_FullMethodName, limiterv1.Limiter_Renew_FullMethodName:
-		return trusted
+	name, isOurs := strings.CutPrefix(method, "/"+limiterv1.Limiter_ServiceDesc.ServiceName+"/")
+	for _, op := range apiconv.Ops() {
+		if isOurs && strings.EqualFold(name, op.String()) {
+			return levelOf(op)
+		}
 	}
 	switch {
 	case strings.HasPrefix(method, "/grpc.health."):
 		return anyone
-	case strings.HasPrefix(method, "/"+limiterv1.Limiter_ServiceDesc.ServiceName+"/"):
+	case isOurs && !slices.Contains([]string{"AllowAll", "AllowEach", "Stream"}, name):
 		return admin
 	}
-	return deciding // reflection, or a service that is not there
+	return deciding // Envoy's, reflection, or a service that is not there
 }
 
 // tap refuses a call before its body is read, and bounds how long a client may

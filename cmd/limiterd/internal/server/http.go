@@ -113,6 +113,9 @@ func (s *Server) forget(w http.ResponseWriter, r *http.Request) error {
 }
 
 func (s *Server) healthz(w http.ResponseWriter, _ *http.Request) error {
+	if s.cfg.Cluster.Status().Stalled {
+		return httpError{http.StatusServiceUnavailable, errors.New("this node can no longer decide calls; restart it")}
+	}
 	return writeJSON(w, http.StatusOK, map[string]bool{"alive": true})
 }
 

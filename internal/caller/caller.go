@@ -1,0 +1,224 @@
+// Package caller is the state machine of a node that asks one partition: its open calls,
+// the denials that it knows of, and what it admits by itself when no answer comes.
+//
+// It has no clock, lock or I/O. Each input comes with a peer.Step, which takes the messages.
+package caller
+
+import (
+	"github.com/ringfence-go/ringfence"
+	"github.com/ringfence-go/ringfence/internal/cluster"
+	"github.com/ringfence-go/ringfence/internal/degraded"
+	"github.com/ringfence-go/ringfence/internal/peer"
+	"github.com/ringfence-go/ringfence/internal/wire"
+	"github.com/ringfence-go/ringfence/window"
+)
+
+// maxOpenCalls bounds one partition's calls in flight. More are degraded.
+const maxOpenCalls = 1 << 15
+
+// A Call is a query in flight. Once it has ended it may be zeroed and used again.
+type Call struct {
+	Query  window.Query
+	Policy ringfence.Policy
+	// Done is for the driver to run, once the call has ended and Result is set.
+	Done   func()
+	Result peer.Result
+
+	offer              []byte // in place of a query
+	id                 uint64
+	madeAt             peer.Now
+	deadline, resendAt window.Micros
+	firstStamp         peer.Stamp
+	tries              int
+	hurried            bool
+	// releasedHere means that the slot was one of this node's share.
+	releasedHere bool
+}
+
+// Tries is how often the call was put to an owner.
+func (c *Call) Tries() int { return c.tries }
+
+// Config says who asks.
+type Config struct {
+	Self      peer.ID
+	Partition int
+	// Timeout is how long a call waits for an exact answer.
+	Timeout window.Micros
+	Share   *degraded.Share
+}
+
+// A State is not safe for concurrent use, but for MayRepeat.
+type State struct {
+	Config
+	standing *cluster.Standing
+	term     cluster.Term
+	stamp    peer.Stamp
+	stopped  bool
+
+	calls, offers callQueue
+	denials       denials
+	degradedAt    window.Micros
+	ended         []*Call
+}
+
+// New returns a caller that knows of no cluster yet.
+func New(cfg Config) *State {
+	return &State{Config: cfg, standing: &cluster.Standing{}, offers: callQueue{floor: peer.FirstOfferID}}
+}
+
+// TakeEnded appends the calls that have ended since it was last called.
+func (c *State) TakeEnded(ended []*Call) []*Call {
+	ended = append(ended, c.ended...)
+	clear(c.ended)
+	c.ended = c.ended[:0]
+	return ended
+}
+
+// SetStanding asks again if the way to the owner has changed.
+func (c *State) SetStanding(st *peer.Step, s *cluster.Standing) {
+	term, stamp := s.Term(c.Partition)
+	rerouted := s.Relay != c.standing.Relay || stamp != c.stamp
+	c.standing, c.term, c.stamp = s, term, stamp
+	c.pursueAll(st, rerouted)
+}
+
+// Tick runs the timers.
+func (c *State) Tick(st *peer.Step) {
+	c.pursueAll(st, false)
+	c.calls.trim()
+	c.forgetShare(st)
+}
+
+// Stop ends all calls, present and future.
+func (c *State) Stop(st *peer.Step) {
+	c.stopped = true
+	c.pursueAll(st, false)
+}
+
+// Survey adds this partition to the node's holdings.
+func (c *State) Survey(h *cluster.Holdings) {
+	if h.Calls += c.calls.open; c.Offering() || c.Share.Unsent.Len() > 0 {
+		h.Owed++
+	}
+}
+
+// Submit starts a call, which ends within the timeout.
+func (c *State) Submit(st *peer.Step, call *Call) {
+	call.madeAt, call.deadline = st.Now, st.Now.Timers+c.Timeout
+	c.calls.add(call)
+	switch {
+	case c.amendShare(st, call):
+	case c.calls.open > maxOpenCalls || call.hurried:
+		c.end(st, call, c.degrade(st, call, peer.TimedOut))
+	default:
+		c.pursue(st, call, false)
+	}
+}
+
+// Hurry ends a call now, by its policy, or as soon as it is submitted.
+func (c *State) Hurry(st *peer.Step, call *Call) {
+	if call.hurried = true; c.calls.get(call.id) == call {
+		c.end(st, call, c.degrade(st, call, peer.TimedOut))
+	}
+}
+
+// Abandon ends a call that nobody waits for. It may stay charged.
+func (c *State) Abandon(st *peer.Step, call *Call) {
+	if c.calls.get(call.id) == call {
+		c.end(st, call, peer.Result{Cause: peer.Stopped})
+	}
+}
+
+func (c *State) end(st *peer.Step, call *Call, res peer.Result) {
+	c.calls.remove(call.id)
+	c.denials.learn(st.Now, call, &res, c.calls.next())
+	call.Result, c.ended = res, append(c.ended, call)
+}
+
+func (c *State) pursueAll(st *peer.Step, resend bool) {
+	for call := range c.calls.all {
+		c.pursue(st, call, resend)
+	}
+	for offer := range c.offers.all {
+		if c.reachesOwner() && (resend || st.Now.Timers >= offer.resendAt) {
+			c.send(st, offer)
+		}
+	}
+}
+
+func (c *State) reachesOwner() bool { return !c.stopped && !c.standing.CutOff && c.term.Owner != 0 }
+
+// pursue does whatever an open call needs now.
+func (c *State) pursue(st *peer.Step, call *Call, resend bool) {
+	switch {
+	case c.stopped:
+		c.end(st, call, peer.Result{Cause: peer.Stopped})
+	case c.standing.CutOff:
+		c.end(st, call, c.degrade(st, call, peer.NoMajority))
+	case st.Now.Timers >= call.deadline:
+		c.end(st, call, c.degrade(st, call, peer.TimedOut))
+	case c.term.Owner != 0 && (resend || st.Now.Timers >= call.resendAt):
+		c.send(st, call)
+	}
+}
+
+func (c *State) send(st *peer.Step, call *Call) {
+	if call.tries == 0 {
+		call.firstStamp = c.stamp
+	}
+	order := peer.Order{Policy: call.Policy, Repeated: call.tries > 0}
+	if call.firstStamp.Branch == c.stamp.Branch {
+		order.FirstTerm = uint64(call.firstStamp.Since)
+	}
+	call.tries, call.resendAt = call.tries+1, st.Now.Timers+peer.ResendAfter*window.Micros(min(call.tries+1, 2))
+	h := peer.Header{Kind: peer.Call, Partition: c.Partition, Stamp: c.stamp}
+	t := peer.Ticket{Caller: c.Self, Via: c.relay(), ID: call.id, Floor: c.calls.floor, Life: call.deadline - st.Now.Timers}
+	if call.offer != nil {
+		h.Kind, t.Floor, t.Life = peer.Offer, c.offers.floor, offerLife
+	}
+	b := st.Begin(h)
+	t.Append(b)
+	if order.Append(b); call.offer != nil {
+		b.Uint(uint64(st.Now.Windows - call.madeAt.Windows))
+		b.Bytes(call.offer)
+	} else {
+		start := b.Open()
+		call.Query.Append(b)
+		b.Close(start)
+	}
+	if t.Via != 0 {
+		st.Send(t.Via)
+	} else {
+		st.Send(c.term.Owner)
+	}
+}
+
+// relay is zero unless this node needs one to reach the holders.
+func (c *State) relay() peer.ID {
+	if s := c.standing; s.Relay != 0 && (!s.Live[c.term.Owner] || c.term.Backup != 0 && !s.Live[c.term.Backup]) {
+		return s.Relay
+	}
+	return 0
+}
+
+// Receive takes an answer, whatever its stamp, and passes on one for which this node is the relay.
+func (c *State) Receive(st *peer.Step, message []byte) error {
+	var res peer.Result
+	r := wire.NewReader(message)
+	peer.ReadHeader(&r)
+	to, id, result := peer.ID(r.Fixed()), r.Uint(), r.Bytes()
+	switch call := c.calls.get(id); {
+	case r.SkipFields() != nil:
+		return r.Err()
+	case to != c.Self:
+		st.Forward(to, message)
+	case c.offers.get(id) != nil:
+		c.offers.remove(id)
+	case call != nil:
+		if err := res.Decode(result); err != nil || int(res.Tightest) >= len(call.Query.Limits) {
+			return err
+		}
+		c.end(st, call, res)
+	}
+	return nil
+}

@@ -1,0 +1,80 @@
+package caller
+
+import (
+	"slices"
+	"sync/atomic"
+
+	"github.com/ringfence-go/ringfence/internal/peer"
+	"github.com/ringfence-go/ringfence/window"
+)
+
+// repeatFor bounds how long quota that was freed on another node goes unseen.
+const repeatFor = 100 * window.Millisecond
+
+// denials lets a caller repeat a denial, which has a known end, without asking the
+// owner. A key under attack then costs the cluster ten calls a second per node.
+type denials struct {
+	until atomic.Int64 // the last end of any
+	known [4]denial
+	next  int
+	// Calls below this id may have been decided before this node freed quota.
+	trustFrom uint64
+}
+
+type denial struct {
+	rule, key string
+	limits    []window.Limit
+	verdict   window.Verdict
+	heardAt   window.Micros
+	until     peer.Now
+	repeats   uint32
+}
+
+// repeatable leaves out dearer calls, whose Remaining can rise while they wait,
+// and a peek that is made for its own sake.
+func repeatable(q *window.Query) bool {
+	return q.Cost == 1 && (q.Op == window.Take || q.Op == window.Peek && q.Reserve)
+}
+
+func (d *denial) matches(q *window.Query) bool {
+	return d.key == q.Key && d.rule == q.Rule && slices.EqualFunc(d.limits, q.Limits, func(a, b window.Limit) bool {
+		return a == b || a.Kind == window.Calendar && b.Kind == window.Calendar && a.Count == b.Count && a.Name == b.Name
+	})
+}
+
+// MayRepeat is false if Repeat would be. It lets most calls pass by without the lock.
+func (c *State) MayRepeat(now peer.Now, q *window.Query) bool {
+	return int64(now.Timers) < c.denials.until.Load() && repeatable(q)
+}
+
+// Repeat gives a denial that is known to hold, and says how often it has. That is zero if there is none.
+func (c *State) Repeat(v *window.Verdict, now peer.Now, q *window.Query) (repeats uint32) {
+	for i := range c.denials.known {
+		if d := &c.denials.known[i]; now.Timers < d.until.Timers && now.Windows < d.until.Windows && repeatable(q) && d.matches(q) {
+			d.repeats++
+			*v = d.verdict
+			v.RetryAfter -= now.Windows - d.heardAt
+			v.ResetAfter -= now.Windows - d.heardAt
+			return d.repeats
+		}
+	}
+	return 0
+}
+
+// learn times a denial from when the call was made: the owner decided no earlier.
+func (ds *denials) learn(now peer.Now, call *Call, res *peer.Result, nextID uint64) {
+	q := &call.Query
+	if q.Op != window.Take && q.Op.Traits().Frees {
+		ds.known, ds.trustFrom = [len(ds.known)]denial{}, nextID
+	}
+	if res.Allowed || res.Cause != peer.Exact || res.Crowded || !repeatable(q) || call.id < ds.trustFrom || q.Limits[res.Tightest].Kind == window.Slots {
+		return
+	}
+	i := slices.IndexFunc(ds.known[:], func(d denial) bool { return d.key == q.Key && d.rule == q.Rule })
+	if i < 0 {
+		i, ds.next = ds.next, (ds.next+1)%len(ds.known)
+	}
+	until := peer.Now{Timers: call.madeAt.Timers + repeatFor, Windows: call.madeAt.Windows + min(repeatFor, res.RetryAfter)}
+	ds.known[i] = denial{q.Rule, q.Key, q.Limits, res.Verdict, now.Windows, until, 0}
+	ds.until.Store(max(ds.until.Load(), int64(until.Timers)))
+}

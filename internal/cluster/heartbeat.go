@@ -1,0 +1,146 @@
+package cluster
+
+import "slices"
+
+// A heartbeat is what a node tells each peer about itself.
+type heartbeat struct {
+	name, addr string
+	mark       Mark
+	// sent is on the sender's clock, and echo is the last sent that it heard
+	// from the receiver. A fresh echo shows that the link works both ways.
+	sent, echo micros
+	// replies is how many more heartbeats should follow this one at once.
+	replies uint8
+
+	voted    bool // it has accepted a next epoch, so it grants no lease in this one
+	majority bool
+	settled  bool
+	wanted   bool // it has a gap that the receiver's copy would fill
+	leaving  bool
+	listened bool // it has been up long enough to be found by a running cluster
+	canFound bool
+
+	dormant      bool
+	damaged      bool // it has lost a snapshot, and has been in no roster since
+	heirOf       []ID
+	acceptLosses bool
+	// newestGap is the newest term that it lacks and may yet get. That term's
+	// copy may bring older gaps to light, so older copies must be kept.
+	newestGap uint64
+
+	unreached []ID // of the roster
+	forget    []ID
+}
+
+func (h *heartbeat) sameNews(o *heartbeat) bool {
+	return h.mark == o.mark && h.newestGap == o.newestGap && h.flags() == o.flags() &&
+		slices.Equal(h.unreached, o.unreached) && slices.Equal(h.forget, o.forget)
+}
+
+func (c *State) onHeartbeat(from ID, hb heartbeat) {
+	p := c.touch(Member{ID: from, Name: hb.name, Addr: hb.addr})
+	if p == nil || hb.sent < p.last.sent || hb.echo > c.now {
+		return
+	}
+	news := !hb.sameNews(&p.last) || !c.reaches(p) || c.epoch != nil && !c.leased()
+	if !slices.Equal(hb.unreached, p.last.unreached) {
+		p.complainingAt = c.now
+	}
+	p.last, p.echoed = hb, max(p.echoed, hb.echo)
+	if hb.mark == c.epoch.mark() && !hb.voted {
+		p.granted = max(p.granted, hb.echo)
+	}
+	if prevails(c.epoch.mark(), c.dormant, hb.mark, hb.dormant) && c.now-p.epochSentAt >= heartbeatEvery/2 {
+		p.epochSentAt = c.now
+		c.send(from, c.epoch.announcement(c.dormant))
+	}
+	if news {
+		c.step()
+	}
+	if hb.replies > 0 {
+		c.sendHeartbeat(p, c.news(), hb.replies-1)
+	}
+}
+
+// renewLease extends the right to answer unmarked to one lease after the newest
+// heartbeat that a quorum granted. A quorum must vote before an epoch ends, and
+// voters grant no more, so every lease is over one lease after that.
+func (c *State) renewLease() {
+	if !c.epoch.Has(c.self.ID) {
+		return
+	}
+	granted := func(id ID) micros {
+		if id != c.self.ID {
+			return c.contacts[id].granted
+		}
+		if c.vote.value != nil {
+			return 0
+		}
+		return c.now
+	}
+	times := make([]micros, len(c.epoch.Roster))
+	for i, m := range c.epoch.Roster {
+		times[i] = granted(m.ID)
+	}
+	slices.Sort(times)
+	// A quorum is the newer half, or that and one more.
+	for i := len(times) / 2; i >= max(0, len(times)/2-1) && times[i] > 0; i-- {
+		if c.epoch.quorum(func(id ID) bool { return granted(id) >= times[i] }) {
+			c.leaseUntil = max(c.leaseUntil, times[i]+LeaseLength)
+			return
+		}
+	}
+}
+
+func (c *State) wants(p *contact) bool {
+	return slices.ContainsFunc(c.holdings.Wanted, func(id ID) bool { return id == p.ID || slices.Contains(p.last.heirOf, id) })
+}
+
+// news is the part of a heartbeat that is the same for every peer.
+func (c *State) news() heartbeat {
+	hb := heartbeat{
+		name: c.self.Name, addr: c.self.Addr, mark: c.epoch.mark(), sent: c.now,
+		voted: c.vote.value != nil, majority: c.hasMajority(), leaving: c.leaving,
+		settled:  c.settled(c.self.ID),
+		listened: c.listened(), canFound: c.canFound(), forget: slices.Clone(c.forgetting),
+		dormant: c.dormant, damaged: c.damaged, heirOf: c.legacy.Boots,
+		acceptLosses: c.acceptingIn > 0, newestGap: c.holdings.NewestGap,
+	}
+	if c.epoch != nil {
+		member := c.epoch.Has(c.self.ID)
+		for _, m := range c.epoch.Roster {
+			if p := c.contacts[m.ID]; p != nil && (c.suspects(p) || !member && !c.reaches(p)) {
+				hb.unreached = append(hb.unreached, m.ID)
+			}
+		}
+	}
+	return hb
+}
+
+func (c *State) sendHeartbeats() {
+	hb := c.news()
+	newEpoch := hb.mark != c.announced.mark
+	tellAll := newEpoch || !hb.sameNews(&c.announced) && c.now-c.announcedAt >= announceGap
+	if tellAll {
+		c.announced, c.announcedAt = hb, c.now
+	}
+	for _, p := range c.order {
+		if !tellAll && c.now-p.sentAt < heartbeatEvery {
+			continue
+		}
+		switch {
+		case !c.reaches(p):
+			c.sendHeartbeat(p, hb, 2) // one for this node's echo, one for the peer's
+		case newEpoch:
+			c.sendHeartbeat(p, hb, 1)
+		default:
+			c.sendHeartbeat(p, hb, 0)
+		}
+	}
+}
+
+func (c *State) sendHeartbeat(p *contact, hb heartbeat, replies uint8) {
+	hb.echo, hb.replies, hb.wanted = p.last.sent, replies, c.wants(p)
+	p.sentAt = c.now
+	c.send(p.ID, hb.encode())
+}

@@ -1,0 +1,119 @@
+package engine
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"slices"
+	"time"
+
+	"github.com/ringfence-go/ringfence"
+	"github.com/ringfence-go/ringfence/internal/request"
+	"github.com/ringfence-go/ringfence/window"
+)
+
+// All charges the requests all or none. It looks at every key first, so a request
+// that is known to be over holds nothing. It then charges them one by one, the
+// scarcest first: callers that race for a small limit lose there, before they
+// have touched a large one that others share.
+func (e *Engine) All(ctx context.Context, reqs []ringfence.Request) (ringfence.Decisions, error) {
+	parts, err := e.resolveAll(reqs)
+	if err = cmp.Or(err, e.store.Usable(), ctx.Err()); err != nil {
+		return nil, err
+	}
+	ds, err := e.chargeAll(request.InSteps(ctx), parts)
+	for i, allowed := 0, ds.Allowed(); i < len(ds); i++ {
+		if !e.tallied(ctx, &reqs[i]) && ds[i].Allowed == allowed {
+			e.count(parts[i].Rule, &reqs[i], &ds[i])
+		}
+	}
+	return ds, err
+}
+
+func (e *Engine) chargeAll(ctx context.Context, parts []Call) (ds ringfence.Decisions, err error) {
+	ds = make(ringfence.Decisions, len(parts))
+	if len(parts) > 1 {
+		if err := e.peekAll(ctx, parts, ds, -1); err != nil {
+			return nil, err
+		} else if !ds.Allowed() {
+			return ds, nil
+		}
+	}
+	order := make([]int, len(parts))
+	for i := range order {
+		order[i] = i
+	}
+	slices.SortStableFunc(order, func(a, b int) int { return cmp.Compare(ds[a].Remaining, ds[b].Remaining) })
+	for turn, i := range order {
+		p := &parts[i]
+		p.Query.Op, p.Query.Reserve = window.Take, turn < len(order)-1
+		if ds[i], err = e.ask(withoutWaitingTwice(ctx, p), p); err == nil && ds[i].Allowed {
+			continue
+		}
+		e.undo(ctx, parts, order[:turn])
+		if err == nil {
+			// What the others said first may no longer be the longest wait.
+			err = e.peekAll(ctx, parts, ds, i)
+		}
+		if err != nil {
+			return nil, err
+		}
+		break
+	}
+	return ds, nil
+}
+
+func (e *Engine) resolveAll(reqs []ringfence.Request) ([]Call, error) {
+	parts, rules := make([]Call, len(reqs)), e.rules.Load()
+	for i := range reqs {
+		if err := rules.resolve(&parts[i], window.Take, &reqs[i], e.wall); err != nil {
+			return nil, fmt.Errorf("request %d: %w", i+1, err)
+		}
+		if j := slices.IndexFunc(reqs[:i], func(r ringfence.Request) bool { return r.Rule == reqs[i].Rule && r.Key == reqs[i].Key }); j >= 0 {
+			return nil, request.Invalid(fmt.Sprintf("requests %d and %d have the same rule and key; add up their costs", j+1, i+1))
+		}
+	}
+	return parts, nil
+}
+
+func (e *Engine) peekAll(ctx context.Context, parts []Call, ds ringfence.Decisions, except int) error {
+	errs := make([]error, len(parts))
+	request.Together(len(parts), func(i int) {
+		if p := &parts[i]; i != except {
+			p.Query.Op, p.Query.Reserve, p.Query.Receipt = window.Peek, except < 0, ""
+			ds[i], errs[i] = e.ask(withoutWaitingTwice(ctx, p), p)
+		}
+	})
+	return cmp.Or(errs...)
+}
+
+// undo outlasts the caller's context. If it fails, the charge stays.
+func (e *Engine) undo(ctx context.Context, parts []Call, charged []int) {
+	request.Together(len(charged), func(i int) {
+		if p := &parts[charged[i]]; p.Receipt != "" {
+			undo := Call{Rule: p.Rule, Query: p.Query}
+			undo.Query.Op, undo.Query.Reserve, undo.Query.Receipt = window.Undo, false, p.Receipt
+			_ = e.store.Decide(context.WithoutCancel(ctx), &undo)
+		}
+	})
+}
+
+// withoutWaitingTwice keeps a call from waiting twice for the same silent store.
+func withoutWaitingTwice(ctx context.Context, p *Call) context.Context {
+	if !p.Unreached {
+		return ctx
+	}
+	expired, cancel := context.WithDeadline(ctx, time.Time{})
+	cancel()
+	return expired
+}
+
+func (e *Engine) ask(ctx context.Context, c *Call) (d ringfence.Decision, err error) {
+	if !c.Unlimited() {
+		err = e.store.Decide(ctx, c)
+	}
+	if err == nil {
+		err = c.report(&d)
+	}
+	return d, err
+}

@@ -1,0 +1,218 @@
+package replica
+
+import (
+	"cmp"
+	"errors"
+	"strings"
+
+	"github.com/ringfence-go/ringfence"
+	"github.com/ringfence-go/ringfence/internal/degraded"
+	"github.com/ringfence-go/ringfence/internal/peer"
+	"github.com/ringfence-go/ringfence/internal/wire"
+	"github.com/ringfence-go/ringfence/window"
+)
+
+// An admission travels from caller to owner to backup, and the backup answers
+// the caller. So an answer proves that both holders have it, and the owner has
+// nothing to wait for: a caller that hears nothing asks again.
+
+// serving reports whether this node may decide calls. The only member of a
+// cluster needs no lease, since no epoch can end without it.
+func (r *State) serving(leased bool) bool {
+	return r.term.Owner == r.self && !r.recovery.active && (r.term.Backup == 0 || leased)
+}
+
+// ServesAlone reports whether this node is the only holder, so that Decide is all of a call.
+func (r *State) ServesAlone() bool { return r.term.Backup == 0 && r.serving(false) }
+
+func (r *State) onCall(st *peer.Step, kind peer.Kind, m message, in *wire.Reader) error {
+	t, o, age := peer.ReadTicket(in), peer.ReadOrder(in), window.Micros(0)
+	if kind == peer.Offer {
+		age = window.Micros(in.UpTo(1 << 50))
+	}
+	body := in.Bytes()
+	t.Life -= st.Now.Timers - m.at
+	switch {
+	case in.SkipFields() != nil:
+		return in.Err()
+	case t.Life <= 0:
+	case r.serving(st.Leased) && kind == peer.Offer:
+		return r.takeOffer(st, &t, age, body)
+	case r.serving(st.Leased):
+		return r.serve(st, &t, o, body)
+	case r.term.Owner == r.self:
+		r.park(m)
+	case t.Via == r.self && m.from == t.Caller:
+		st.Forward(r.term.Owner, m.data)
+	}
+	return nil
+}
+
+func (r *State) serve(st *peer.Step, t *peer.Ticket, o peer.Order, query []byte) error {
+	q := &st.Query
+	if err := q.Decode(query); errors.Is(err, window.ErrUnknown) {
+		r.refuse(st, t, peer.Unsupported)
+		return nil
+	} else if err != nil {
+		return err
+	}
+	memory, traits := r.recents.of(t, st.Now.Timers), q.Op.Traits()
+	if t.ID < memory.floor || (o.Repeated || traits.OnceOnly) && r.repeat(st, t, o, memory.find(t.ID)) {
+		return nil
+	}
+	if traits.OnceOnly {
+		// Even a first try may be a duplicate: it can sit in a cut link while a
+		// second is answered by another way, and arrive minutes later.
+		if o.FirstTerm < r.recents.completeFrom || t.ID < memory.evictedBelow {
+			r.refuse(st, t, peer.Unanswered)
+			return nil
+		}
+		memory.expires = max(memory.expires, st.Now.Timers+longestDelay)
+	}
+	var res peer.Result
+	st.Patch = st.Patch[:0]
+	r.Decide(&res, st.Now.Windows, st.Full, q, o.Policy, &st.Patch)
+	// Even a reset that found nothing goes through the backup: an owner that has just
+	// been replaced may have found nothing because it is out of date.
+	name := keyName{q.Rule, q.Key}
+	if len(st.Patch) == 0 && !traits.Frees {
+		name = keyName{}
+	}
+	r.commit(st, t, memory, &res, name, false)
+	return nil
+}
+
+// commit remembers a decision, with the step's patch, and sends it on its way.
+func (r *State) commit(st *peer.Step, t *peer.Ticket, memory *callerMemory, res *peer.Result, name keyName, whole bool) {
+	st.Body = st.Body[:0]
+	peer.AppendCommit((*wire.Buffer)(&st.Body), res, name.rule, name.key, st.Patch)
+	memory.add(t.ID, st.Body)
+	r.conclude(st, t, st.Body, name, whole)
+}
+
+// fieldWhole, in a copy, has all of the key. The backup then needs no patch.
+const fieldWhole = 1
+
+func (r *State) conclude(st *peer.Step, t *peer.Ticket, body []byte, name keyName, whole bool) {
+	if name.key == "" || r.term.Backup == 0 {
+		in := wire.NewReader(body)
+		st.SendAnswer(r.header(peer.Answer), r.self, t, in.Bytes())
+		return
+	}
+	b := st.Begin(r.header(peer.Copy))
+	t.Append(b)
+	if b.Bytes(body); whole {
+		start := b.OpenField(fieldWhole)
+		*b = r.held.Whole(st.Now.Windows, name.rule, name.key, *b)
+		r.wholes.note(st.Now.Timers, name, len(*b)-start)
+		b.Close(start)
+	}
+	st.Send(r.term.Backup)
+}
+
+func (r *State) refuse(st *peer.Step, t *peer.Ticket, cause peer.Cause) {
+	st.Body = st.Body[:0]
+	peer.AppendCommit((*wire.Buffer)(&st.Body), &peer.Result{Cause: cause}, "", "", nil)
+	r.conclude(st, t, st.Body, keyName{}, false)
+}
+
+// takeOffer merges admissions that were made without the owner, once however often they come.
+func (r *State) takeOffer(st *peer.Step, t *peer.Ticket, age window.Micros, chunk []byte) error {
+	memory := r.recents.of(t, st.Now.Timers)
+	if t.ID < memory.floor {
+		return nil
+	}
+	return window.EachKey(chunk, func(rule, key string, patch []byte) (err error) {
+		if r.setAuthor(); memory.find(t.ID) == nil {
+			_, err = r.held.Merge(st.Now.Windows-age, rule, key, patch)
+		}
+		st.Patch = st.Patch[:0]
+		r.commit(st, t, memory, &peer.Result{}, keyName{rule, key}, true)
+		return err
+	})
+}
+
+func (r *State) setAuthor() {
+	r.held.SetAuthor(window.Author{Branch: r.stamp.Branch, Term: r.ownerSince, Whole: len(r.coverage.gaps) == 0})
+}
+
+// Decide fills in a zero Result, as the owner.
+func (r *State) Decide(res *peer.Result, now window.Micros, full bool, q *window.Query, policy ringfence.Policy, patch *[]byte) {
+	switch r.setAuthor(); {
+	case full && degraded.IsNew(r.held, q):
+		*res = peer.Result{Verdict: degraded.Blind(policy), Cause: peer.Full}
+	case !r.coverage.lossReaches(now, q.Limits):
+		r.held.ApplyInto(&res.Verdict, now, q, patch)
+	case policy == ringfence.Deny && q.Op.Traits().Judges:
+		*res = peer.Result{Verdict: degraded.Blind(policy), Cause: peer.Lost}
+	default:
+		*res = peer.Result{Verdict: degraded.Apply(r.held, now, *q, policy, patch), Cause: peer.Lost}
+	}
+}
+
+func (r *State) onCopy(st *peer.Step, in *wire.Reader) error {
+	t, body := peer.ReadTicket(in), in.Bytes()
+	c, err := peer.ReadCommit(body)
+	whole := false
+	for in.More() {
+		if f := in.Field(); f.Number == fieldWhole {
+			c.Patch, whole = f.Bytes, true
+		}
+	}
+	if err = cmp.Or(in.Err(), err); err != nil || r.term.Backup != r.self {
+		return err
+	}
+	outcome, err := r.held.Merge(st.Now.Windows, c.Rule, c.Key, c.Patch)
+	switch {
+	case err != nil:
+		return err
+	case outcome.Behind && !whole:
+		b := st.Begin(r.header(peer.Behind))
+		t.Append(b)
+		b.Bytes(body)
+		st.Send(r.term.Owner)
+		return nil
+	case outcome.Ahead:
+		r.owed.add(c.Rule, c.Key)
+	}
+	r.recents.of(&t, st.Now.Timers).add(t.ID, body)
+	st.SendAnswer(r.header(peer.Answer), r.self, &t, c.Result)
+	return nil
+}
+
+func (r *State) onBehind(st *peer.Step, in *wire.Reader) error {
+	t, body := peer.ReadTicket(in), in.Bytes()
+	c, err := peer.ReadCommit(body)
+	if err = cmp.Or(in.SkipFields(), err); err == nil && r.term.Owner == r.self {
+		name := keyName{c.Rule, c.Key}
+		r.conclude(st, &t, body, name, !r.wholes.onItsWay(st.Now.Timers, name))
+	}
+	return err
+}
+
+// sentWholes remembers the large keys that were lately sent whole. One lost copy leaves the
+// backup behind for every copy that follows it, and one whole key mends them all.
+type sentWholes struct {
+	sent [4]struct {
+		name  keyName
+		until window.Micros
+	}
+	next int
+}
+
+func (w *sentWholes) note(now window.Micros, name keyName, bytes int) {
+	if bytes > ChunkBytes/4 {
+		s := &w.sent[w.next]
+		s.name, s.until = keyName{strings.Clone(name.rule), strings.Clone(name.key)}, now+peer.ResendAfter/3
+		w.next = (w.next + 1) % len(w.sent)
+	}
+}
+
+func (w *sentWholes) onItsWay(now window.Micros, name keyName) bool {
+	for _, s := range w.sent {
+		if s.name == name && now < s.until {
+			return true
+		}
+	}
+	return false
+}

@@ -1,0 +1,141 @@
+package replica
+
+import (
+	"iter"
+	"slices"
+
+	"github.com/ringfence-go/ringfence/internal/peer"
+	"github.com/ringfence-go/ringfence/internal/wire"
+	"github.com/ringfence-go/ringfence/window"
+)
+
+// maxRecentBytes bounds what is remembered of one caller in one partition, and
+// suits the most that can be open. A call that is repeated after it fell out is charged again.
+const maxRecentBytes = 2 << 20
+
+// longestDelay outlasts the time for which a kernel retransmits.
+const longestDelay = 20 * 60 * window.Second
+
+// recents remembers how open calls were decided, so that a repeated call gets
+// the same answer and is charged once. It goes wherever the copy goes.
+type recents struct {
+	callers []callerMemory
+	// An owner has the record of every open call that was decided in this term or
+	// later, committed or not. Only for those does no record mean not applied.
+	completeFrom uint64
+}
+
+type callerMemory struct {
+	caller       peer.ID
+	floor        uint64 // calls below this have ended
+	highest      uint64 // of the records
+	evictedBelow uint64 // open calls below this may have lost their records
+	expires      window.Micros
+	// records holds an id and a commit for each call, oldest first from start.
+	records wire.Buffer
+	start   int
+	// A fault repeats every open call at once, so the first repeat builds an
+	// index of the commits in records[:indexed].
+	index   map[uint64][]byte
+	indexed int
+}
+
+// of returns the memory of a caller's calls, or of its offers, brought up to date with a
+// ticket. It is valid until the next call.
+func (rs *recents) of(t *peer.Ticket, now window.Micros) *callerMemory {
+	i := 0
+	for i < len(rs.callers) && (rs.callers[i].caller != t.Caller || rs.callers[i].floor/peer.FirstOfferID != t.Floor/peer.FirstOfferID) {
+		i++
+	}
+	if i == len(rs.callers) {
+		rs.callers = append(rs.callers, callerMemory{caller: t.Caller})
+	}
+	m := &rs.callers[i]
+	m.floor, m.expires = max(m.floor, t.Floor), max(m.expires, now+t.Life+peer.ResendAfter)
+	if m.floor > m.highest {
+		m.start = len(m.records)
+	}
+	for m.start < len(m.records) {
+		r := wire.NewReader(m.records[m.start:])
+		if id := r.Uint(); id >= m.floor {
+			if len(m.records)-m.start <= maxRecentBytes {
+				break
+			}
+			m.evictedBelow = max(m.evictedBelow, id+1)
+		}
+		r.Bytes()
+		m.start = len(m.records) - len(r.Rest())
+	}
+	return m
+}
+
+func (m *callerMemory) add(id uint64, body []byte) {
+	if m.start > len(m.records)/2 {
+		m.records, m.start = m.records[:copy(m.records, m.records[m.start:])], 0
+		m.index, m.indexed = nil, 0
+	}
+	m.highest = max(m.highest, id)
+	m.records.Uint(id)
+	m.records.Bytes(body)
+}
+
+// find returns the newest record of a call, or nil.
+func (m *callerMemory) find(id uint64) []byte {
+	if m.index == nil {
+		m.index = map[uint64][]byte{}
+	}
+	for r := wire.NewReader(m.records[max(m.start, m.indexed):]); r.More(); {
+		id := r.Uint()
+		m.index[id] = r.Bytes()
+	}
+	m.indexed = len(m.records)
+	return m.index[id]
+}
+
+func (rs *recents) commits() iter.Seq[peer.Commit] {
+	return func(yield func(peer.Commit) bool) {
+		for _, m := range rs.callers {
+			for r := wire.NewReader(m.records[m.start:]); r.More(); {
+				r.Uint()
+				if c, err := peer.ReadCommit(r.Bytes()); err == nil && !yield(c) {
+					return
+				}
+			}
+		}
+	}
+}
+
+func (rs *recents) expire(now window.Micros) {
+	rs.callers = slices.DeleteFunc(rs.callers, func(m callerMemory) bool { return m.expires <= now })
+}
+
+// export writes whether it is whole, and as many callers as fit a message with ease.
+func (rs *recents) export(now window.Micros) []byte {
+	b := wire.Buffer{1}
+	for _, m := range rs.callers {
+		if len(b) > maxRecentBytes || m.evictedBelow > m.floor {
+			b[0] = 0
+		}
+		if m.expires > now && len(b) <= maxRecentBytes {
+			t := peer.Ticket{Caller: m.caller, ID: m.floor, Floor: m.floor, Life: m.expires - now}
+			t.Append(&b)
+			b.Bytes(m.records[m.start:])
+		}
+	}
+	return b
+}
+
+func (rs *recents) merge(now window.Micros, exported []byte) (whole bool, err error) {
+	r := wire.NewReader(exported)
+	whole = r.More() && r.Bool()
+	for r.More() {
+		t, records := peer.ReadTicket(&r), wire.NewReader(r.Bytes())
+		m := rs.of(&t, now)
+		for records.More() {
+			if id, body := records.Uint(), records.Bytes(); records.Err() == nil {
+				m.add(id, body)
+			}
+		}
+	}
+	return whole, r.Err()
+}

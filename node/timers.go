@@ -1,0 +1,79 @@
+package node
+
+import (
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/ringfence-go/ringfence/internal/peer"
+	"github.com/ringfence-go/ringfence/internal/protocol"
+)
+
+// stalledAfter is how many ticks may pass while no round of the partitions ends.
+const stalledAfter = 200
+
+// timers has two loops, so that heartbeats never wait on a partition.
+type timers struct {
+	stirred chan struct{}
+	// untended counts ticks since the last round. Ticks, unlike time, stand still while the
+	// whole process does.
+	untended atomic.Int32
+}
+
+func (t *timers) Stir() {
+	select {
+	case t.stirred <- struct{}{}:
+	default:
+	}
+}
+
+// every runs a job at once, and then at each tick or wake until the node is closed.
+func (n *Node) every(wake <-chan struct{}, job func()) {
+	ticker := time.NewTicker(peer.TickEvery.Duration())
+	defer ticker.Stop()
+	for {
+		job()
+		select {
+		case <-ticker.C:
+		case <-wake:
+		case <-n.closed:
+			return
+		}
+	}
+}
+
+func (n *Node) tendPartitions() {
+	n.every(n.timers.stirred, func() {
+		n.core.Tend(n.clock.now())
+		n.timers.untended.Store(0)
+	})
+}
+
+func (n *Node) tickCluster() {
+	becomeReady := sync.OnceFunc(func() { close(n.ready) })
+	finishHandover := sync.OnceFunc(func() { close(n.handedOver) })
+	// A log that blocks must not stop the heartbeats.
+	statuses := make(chan protocol.Status, 16)
+	defer close(statuses)
+	n.running.Go(func() {
+		var events eventLog
+		for status := range statuses {
+			events.note(n, status)
+		}
+	})
+	n.every(nil, func() {
+		n.core.Tick(n.clock.now())
+		n.timers.untended.Add(1)
+		status := n.core.Status()
+		if status.Ready {
+			becomeReady()
+		}
+		if status.HandedOver {
+			finishHandover()
+		}
+		select {
+		case statuses <- status:
+		default:
+		}
+	})
+}

@@ -1,0 +1,54 @@
+-- A token bucket says that total tokens have been taken since head, and that count come back in every.
+local MAX_BUCKET_RECEIPTS = 1000
+
+-- scale is a*b/c rounded down, and the rest. A product may be too large for Lua's numbers.
+local function scale(a, b, c)
+  if a * b < 9e15 then return (a * b - math.fmod(a * b, c)) / c, math.fmod(a * b, c) end
+  local quotient, rest, whole, part = 0, 0, floorTo(b, c) / c, math.fmod(b, c)
+  for power = 52, 0, -1 do
+    quotient, rest = 2 * quotient, 2 * rest
+    if a >= 2 ^ power then a, quotient, rest = a - 2 ^ power, quotient + whole, rest + part end
+    while rest >= c do quotient, rest = quotient + 1, rest - c end
+  end
+  return math.min(quotient, MAX_USED), rest
+end
+
+local function timeFor(tokens, count, every)
+  local time, rest = scale(math.max(tokens, 0), every, count)
+  return math.min(rest > 0 and time + 1 or time, 2 ^ 50)
+end
+
+local function balanceOf(log)
+  return log.every > 0 and log.total - scale(math.max(0, now - log.head), log.count, log.every) or 0
+end
+
+-- drain starts a change. An open receipt follows the lowest balance since its admission.
+local function drain(log, count, every)
+  local balance, open = balanceOf(log), {}
+  for _, r in ipairs(log.receipts) do
+    r.lowest = balance > 0 and math.min(r.lowest, balance - 1) or math.max(math.min(r.lowest, 0) + balance, -MAX_USED)
+    if r.ends > now then open[#open + 1] = r end
+  end
+  if balance <= 0 or count ~= log.count or every ~= log.every then
+    log.head, log.total = now, math.max(0, balance)
+  else
+    local periods = floorTo(math.max(0, now - log.head), every) / every
+    log.head, log.total = log.head + periods * every, log.total - periods * count
+  end
+  log.count, log.every, log.receipts, log.changed = count, every, open, true
+end
+
+local function settleTokens(log, i, by)
+  local lowest = table.remove(log.receipts, i).lowest
+  local back, spilled = math.min(math.max(-by, 0), math.max(0, lowest)), math.min(math.max(by, 0), math.max(0, -lowest))
+  for j, r in ipairs(log.receipts) do
+    if by >= 0 then
+      r.lowest = math.max(r.lowest, math.min(0, r.lowest + spilled))
+    elseif j >= i and r.lowest > 0 then
+      r.lowest = math.max(0, r.lowest - back)
+    elseif back > 0 then
+      r.lowest = math.min(r.lowest, lowest - back)
+    end
+  end
+  log.total = math.max(0, log.total + math.max(by, 0) - spilled - back)
+end

@@ -1,0 +1,242 @@
+local PERIOD_GRACE, RECEIPT_GRACE, MAX_OPEN = 3600e6, 60e6, 200000
+local marks = {}
+
+local function read()
+  for _, limit in ipairs(limits) do
+    local log = logs[limit.log]
+    if not log then
+      limit.used = 0
+    elseif limit.kind == 't' then
+      limit.used = math.max(0, balanceOf(log))
+    elseif limit.kind == 's' then
+      limit.used, limit.view = readSliding(log, limit)
+    else
+      limit.used = log.trimmed and log.total or log.total - sumOf(log, -1, now)
+    end
+  end
+end
+
+local function lengthOf(limit)
+  return limit.kind == 't' and timeFor(limit.capacity, limit.count, limit.window) or limit.window
+end
+
+-- waitFor is how long until a limit counts no more than room. It walks from the nearer end.
+local function waitFor(limit, room)
+  local log = logs[limit.log]
+  if room < 0 or limit.kind == 'p' then return lengthOf(limit) end
+  if limit.kind == 't' then
+    if limit.count ~= log.count or limit.window ~= log.every then return timeFor(limit.used - room, limit.count, limit.window) end
+    return log.head + timeFor(log.total - room, log.count, log.every) - now
+  end
+  local held, passed = limit.view and limit.view.sum or limit.used, 0
+  local newestFirst = room < held - room
+  for entry in walk(log, limit.view and limit.view.cutoff or now, nil, newestFirst) do
+    passed = passed + entry.cost
+    if newestFirst and passed > room or not newestFirst and held - passed <= room then
+      return (limit.view and expiryUnder(limit, entry.time) or entry.time) - now
+    end
+  end
+  return limit.window -- Redis has evicted the entries but not their sum
+end
+
+local function verdict(status, tightest, retryAfter)
+  local limit = limits[tightest]
+  local resetAfter = limit.used > 0 and waitFor(limit, 0) or 0
+  return { status, tightest - 1, math.max(0, limit.capacity - limit.used), retryAfter, resetAfter, table.concat(marks, ' ') }
+end
+
+local function admission()
+  local tightest = 1
+  for i, limit in ipairs(limits) do
+    local left, least = limit.capacity - limit.used, limits[tightest].capacity - limits[tightest].used
+    if left < least or left == least and limit.window > limits[tightest].window then tightest = i end
+  end
+  return verdict(ALLOWED, tightest, 0)
+end
+
+-- denial is nil if the amount fits.
+local function denial(amount)
+  local tightest, longest = nil, 0
+  for i, limit in ipairs(limits) do
+    local wait = limit.used > limit.capacity - amount and waitFor(limit, limit.capacity - amount) or 0
+    if wait > longest then tightest, longest = i, wait end
+  end
+  return tightest and verdict(DENIED, tightest, longest)
+end
+
+-- eachLog visits the first limit on each log that the call names.
+local function eachLog(visit)
+  local seen = {}
+  for _, limit in ipairs(limits) do
+    if not seen[limit.log] then visit(limit, logs[limit.log]) end
+    seen[limit.log] = true
+  end
+end
+
+local function rename(limit, log)
+  if log and limit.kind == 's' then
+    trim(log)
+    nameViews(log)
+  elseif log and limit.kind == 't' and (limit.count ~= log.count or limit.window ~= log.every) then
+    drain(log, limit.count, limit.window)
+  end
+end
+
+local function charge(limit, log)
+  if limit.kind == 'f' and op == 'record' then return end
+  log = log or newLog(limit.log)
+  log.horizon = log.horizon or 0
+  local time = now + ({ s = 0, f = limit.window, p = limit.window + PERIOD_GRACE, t = lengthOf(limit) + RECEIPT_GRACE })[limit.kind]
+  if limit.kind == 't' then
+    drain(log, limit.count, limit.window)
+    log.total = math.min(log.total + cost, MAX_USED)
+  else
+    trim(log)
+    rename(limit, log)
+    if cost > 0 and log.total <= MAX_USED then admit(log, time, cost) end
+  end
+  if not reserve and limit.kind ~= 'f' then return end
+  marks[#marks + 1], log.changed = position(log.name .. '.', time) .. '|' .. nonce .. '=' .. digits(cost), true
+  log.keepUntil = math.max(log.keepUntil, endOf(log, time))
+  if limit.kind == 't' then
+    log.receipts[#log.receipts + 1] = { nonce = nonce, ends = time, lowest = MAX_USED }
+    if #log.receipts > MAX_BUCKET_RECEIPTS then table.remove(log.receipts, 1) end
+  elseif log.open < MAX_OPEN then
+    log.open = log.open + redis.call('ZADD', entriesKey, 0, position(log.name .. '.', time) .. '|' .. nonce)
+  end
+end
+
+-- amend starts a change to what was charged before. The key stays for as long as that would have.
+local function amend(log)
+  log.keepUntil, log.changed, log.tail = math.max(log.keepUntil, log.ends), true, nil
+  if log.kind == 't' then drain(log, log.count, log.every) else trim(log) end
+end
+
+local function findReceipt(log, id)
+  for i, r in ipairs(log.receipts) do
+    if r.nonce == id and r.ends > now then return i end
+  end
+end
+
+-- settle sets the cost of what the receipt names, and returns what that was.
+local function settle(amount)
+  local was = 0
+  for member, name, time, id, held in string.gmatch(receipt, '((%a%d+)%.|(%d+)|(%w+))=(%d+)') do
+    local log, by = logs[name], amount - held
+    if log and (op == 'undo' or (op == 'settle') ~= (name == SLOTS)) then
+      if log.kind == 't' and findReceipt(log, id) then
+        amend(log)
+        settleTokens(log, findReceipt(log, id), by)
+      elseif log.kind ~= 't' and tonumber(time) > log.horizon and redis.call('ZREM', entriesKey, member) == 1 then
+        log.open, was = log.open - 1, was + held
+        amend(log)
+        adjust(log, tonumber(time), math.min(by, math.max(0, MAX_USED - log.total)))
+        for _, view in pairs(name == SLIDING and by < 0 and views or {}) do
+          if view.floorAt == tonumber(time) then view.hidden = math.max(0, view.hidden + by) end
+        end
+      end
+    end
+  end
+  return was
+end
+
+-- refund takes the oldest that any of the limits counts.
+local function refund(first, log)
+  local widest = first
+  for _, limit in ipairs(limits) do
+    if limit.log == first.log and limit.used > widest.used then widest = limit end
+  end
+  local left, skip = math.min(cost, widest.used), widest.view and widest.view.sum - widest.used or 0
+  if first.kind == 'f' or left == 0 then return end
+  amend(log)
+  if log.kind == 't' then
+    for _, r in ipairs(log.receipts) do r.lowest = math.min(r.lowest, math.max(0, widest.used - 1 - left)) end
+    log.total = math.max(0, log.total - left)
+    return
+  end
+  for entry in walk(log, widest.view and widest.view.cutoff or now) do
+    local passed = math.min(skip, entry.cost)
+    local taken = math.min(left, entry.cost - passed)
+    put(log, entry, { time = entry.time, cost = entry.cost - taken, spread = entry.spread })
+    skip, left = skip - passed, left - taken
+    if left == 0 then return end
+  end
+end
+
+local function wipe(log)
+  amend(log)
+  dropRange(log.name)
+  dropRange(log.name .. '.')
+  log.total, log.entries, log.open, log.head, log.receipts = 0, 0, 0, now, {}
+  for _, view in pairs(log.name == SLIDING and views or {}) do view.sum = 0 end
+end
+
+local function reset()
+  for _, log in pairs(onlyNamed and {} or logs) do wipe(log) end
+  for _, limit in ipairs(onlyNamed and limits or {}) do
+    local log = logs[limit.log]
+    if log and limit.kind == 's' then
+      amend(log)
+      limit.view.floorUntil, limit.view.floorAt, limit.view.hidden = expiryUnder(limit, now), now, (sumOf(log, now - 1))
+    elseif log then
+      wipe(log)
+    end
+  end
+end
+
+local function renew()
+  for i, limit in ipairs(limits) do
+    if limit.kind == 'f' then
+      local held = settle(0)
+      read()
+      if held < cost and limit.used > limit.capacity - cost then return verdict(DENIED, i, waitFor(limit, limit.capacity - cost)) end
+      charge(limit, logs[SLOTS])
+      read()
+    end
+  end
+  return admission()
+end
+
+local function decide()
+  read()
+  if op == 'allow' or op == 'peek' then
+    local denied = denial(cost)
+    if op == 'peek' and not reserve then return denied or admission() end
+    if denied or op == 'peek' or cost == 0 and not reserve then
+      local answer = denied or admission()
+      eachLog(rename)
+      return answer
+    end
+  end
+  if op == 'renew' then
+    return renew()
+  elseif op == 'allow' or op == 'record' then
+    eachLog(cost == 0 and not reserve and rename or charge)
+  elseif op == 'refund' then
+    eachLog(refund)
+  elseif op == 'reset' then
+    reset()
+  else
+    settle(op == 'settle' and cost or 0)
+  end
+  read()
+  return op ~= 'allow' and denial(1) or admission()
+end
+
+local function crowded()
+  local windows, named = #limits, {}
+  for _, limit in ipairs(limits) do named[limit.kind == 's' and digits(limit.window) or limit.log] = true end
+  for name in pairs(logs) do
+    if name ~= SLIDING and not named[name] then windows = windows + 1 end
+  end
+  for window, view in pairs(views) do
+    if not named[window] and math.max(view.keptUntil, view.floorUntil) > now then windows = windows + 1 end
+  end
+  return windows > MAX_WINDOWS
+end
+
+load()
+if (op == 'allow' or op == 'record' or reserve or onlyNamed) and crowded() then return { CROWDED, 0, 0, 0, 0, '' } end
+local answer = decide()
+save()
+return answer

@@ -1,0 +1,73 @@
+package window
+
+import (
+	"slices"
+
+	"github.com/ringfence-go/ringfence/internal/wire"
+)
+
+// A logName tells the logs of one key apart.
+type logName struct {
+	kind Kind
+	name int64
+}
+
+func (l *Limit) logName() logName { return logName{l.Kind, l.Name} }
+
+// A header is what the last change said of a log. It never changes, and many logs share it.
+type header struct {
+	logName
+	author Author
+	views  []view // of a sliding log
+	refill refill // of a token bucket
+}
+
+func (h *header) equal(o *header) bool {
+	return h.logName == o.logName && h.author == o.author && h.refill == o.refill && slices.Equal(h.views, o.views)
+}
+
+// headers shares recent headers among the logs of a table.
+type headers struct {
+	recent [16]*header
+	next   int
+}
+
+func (hs *headers) share(h *header) *header {
+	for _, known := range hs.recent {
+		if known != nil && known.equal(h) {
+			return known
+		}
+	}
+	own := &header{h.logName, h.author, append([]view(nil), h.views...), h.refill}
+	hs.recent[hs.next], hs.next = own, (hs.next+1)%len(hs.recent)
+	return own
+}
+
+func (n logName) append(b *wire.Buffer) {
+	b.Byte(byte(n.kind))
+	b.Uint(uint64(n.name))
+}
+
+func readLogName(r *wire.Reader) logName { return logName{Kind(r.Byte()), int64(r.UpTo(maxTime))} }
+
+func (h *header) append(b *wire.Buffer) {
+	h.author.append(b)
+	b.Uint(uint64(h.refill.count))
+	b.Uint(uint64(h.refill.every))
+	b.Len(len(h.views))
+	for _, v := range h.views {
+		v.append(b)
+	}
+}
+
+func (hs *headers) read(r *wire.Reader, name logName) *header {
+	var views [MaxWindows]view
+	h := header{name, readAuthor(r), views[:0], refill{int64(r.UpTo(maxCost)), Micros(r.UpTo(maxSpan))}}
+	for range r.UpTo(MaxWindows) {
+		h.views = append(h.views, readView(r))
+	}
+	if name.kind == Tokens && (h.refill.count == 0 || h.refill.every == 0) {
+		r.Fail()
+	}
+	return hs.share(&h)
+}

@@ -1,0 +1,74 @@
+package window
+
+import (
+	"errors"
+
+	"github.com/ringfence-go/ringfence/internal/wire"
+)
+
+// ErrUnknown means that a query has an operation or a kind of limit from a later release.
+var ErrUnknown = errors.New("unknown operation or kind of limit")
+
+// The optional fields of an encoded query.
+const (
+	fieldReserve = iota + 1
+	fieldOnlyNamed
+	fieldReceipt
+)
+
+// Append encodes the query.
+func (q *Query) Append(b *wire.Buffer) {
+	b.Byte(byte(q.Op))
+	b.Text(q.Rule)
+	b.Text(q.Key)
+	b.Uint(uint64(q.Cost))
+	b.Len(len(q.Limits))
+	for i := range q.Limits {
+		l := &q.Limits[i]
+		b.Byte(byte(l.Kind))
+		b.Uint(uint64(l.Count))
+		b.Uint(uint64(l.Window))
+		b.Uint(uint64(l.Grain))
+		b.Uint(uint64(l.Elapsed))
+		b.Uint(uint64(l.Burst))
+		b.Uint(uint64(l.Name))
+	}
+	b.Flag(fieldReserve, q.Reserve)
+	b.Flag(fieldOnlyNamed, q.OnlyNamed)
+	b.TextField(fieldReceipt, q.Receipt)
+}
+
+// Decode undoes Append. The query reuses the memory of its limits, and its
+// strings point into data.
+func (q *Query) Decode(data []byte) error {
+	r := wire.NewReader(data)
+	*q = Query{Op: Op(r.Byte()), Rule: r.Text(), Key: r.Text(), Cost: int64(r.UpTo(maxCost)), Limits: q.Limits[:0]}
+	known := q.Op.String() != ""
+	for range r.UpTo(MaxLimits) {
+		l := Limit{
+			Kind: Kind(r.Byte()), Count: int64(r.UpTo(maxCost)), Window: Micros(r.UpTo(maxSpan)), Grain: Micros(r.UpTo(maxSpan)),
+			Elapsed: Micros(r.UpTo(maxSpan)), Burst: int64(r.UpTo(maxCost)), Name: int64(r.UpTo(maxTime)),
+		}
+		if l.Window == 0 || l.Count == 0 {
+			r.Fail()
+		}
+		q.Limits, known = append(q.Limits, l), known && l.Kind < kindCount
+	}
+	if len(q.Limits) == 0 {
+		r.Fail()
+	}
+	for r.More() {
+		switch f := r.Field(); f.Number {
+		case fieldReserve:
+			q.Reserve = true
+		case fieldOnlyNamed:
+			q.OnlyNamed = true
+		case fieldReceipt:
+			q.Receipt = f.Text()
+		}
+	}
+	if r.Err() == nil && !known {
+		return ErrUnknown
+	}
+	return r.Err()
+}
