@@ -16,10 +16,13 @@ func TestImportRules(t *testing.T) {
 		"":                   {"."},
 		"/window":            {"."},
 		"/internal/protocol": {"grpc", "memberlist"},
-		"/client":            append(heavy, "/node", "memberlist"),
-		"/httplimit":         append(heavy, "/node", "grpc"),
-		"/grpclimit":         append(heavy, "/node"),
-		"/redislimit":        {"/node", "grpc", "memberlist"},
+		"/internal/cluster":  {"/internal/replica", "/internal/caller"},
+		"/internal/replica":  {"/internal/caller"},
+		"/internal/caller":   {"/internal/replica"},
+		"/client":            append(heavy, "/node/", "memberlist"),
+		"/httplimit":         append(heavy, "/node/", "grpc"),
+		"/grpclimit":         append(heavy, "/node/"),
+		"/redislimit":        {"/node/", "grpc", "memberlist"},
 		"/node":              heavy,
 	} {
 		output, err := exec.Command("go", "list", "-deps", "-f", "{{if not .Standard}}{{.ImportPath}}{{end}}", module+pkg).Output()

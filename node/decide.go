@@ -174,6 +174,10 @@ func (p *pending) submit(now peer.Now, patience time.Duration, hurried bool) {
 }
 
 func (p *pending) await(ctx context.Context) {
+	if ctx.Done() == nil {
+		<-p.ended
+		return
+	}
 	select {
 	case <-p.ended:
 		return

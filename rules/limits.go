@@ -1,10 +1,11 @@
 package rules
 
 import (
+	"fmt"
 	"strings"
-	"time"
 
 	"github.com/ringfence-go/ringfence"
+	"github.com/ringfence-go/ringfence/internal/request"
 	"github.com/ringfence-go/ringfence/internal/yamlfile"
 )
 
@@ -30,40 +31,29 @@ func readLimit(v yamlfile.Value) (l ringfence.Limit, err error) {
 	if !v.IsMap() {
 		return parsed(v, "a limit", ringfence.ParseLimit)
 	}
-	var (
-		inFlight int64
-		lease    time.Duration
-	)
+	var f request.LimitFields
+	asText := func(text string) (string, error) { return text, nil }
 	err = v.Read("a limit", yamlfile.Fields{
-		"count":  func(v yamlfile.Value) (err error) { l.Count, err = parsed(v, "count", ringfence.ParseCount); return },
-		"window": func(v yamlfile.Value) (err error) { l.Window, err = parsed(v, "window", ringfence.ParseWindow); return },
-		"per":    func(v yamlfile.Value) (err error) { l.Per, err = parsed(v, "per", ringfence.ParsePeriod); return },
-		"zone":   func(v yamlfile.Value) (err error) { l.Zone, err = parsed(v, "zone", ringfence.ParseZone); return },
-		"in_flight": func(v yamlfile.Value) (err error) {
-			l.InFlight = true
-			inFlight, err = parsed(v, "in_flight", ringfence.ParseCount)
-			return err
-		},
-		"lease": func(v yamlfile.Value) (err error) { lease, err = parsed(v, "lease", ringfence.ParseWindow); return },
-		"buckets": func(v yamlfile.Value) error {
-			n, err := parsed(v, "buckets", ringfence.ParseCount)
+		"count": into(&f.Count, "count", ringfence.ParseCount), "window": into(&f.Window, "window", ringfence.ParseWindow),
+		"per": into(&f.Per, "per", asText), "zone": into(&f.Zone, "zone", asText),
+		"in_flight": into(&f.InFlight, "in_flight", ringfence.ParseCount), "lease": into(&f.Lease, "lease", ringfence.ParseWindow),
+		"buckets": into(&f.Buckets, "buckets", func(text string) (int64, error) {
+			n, err := ringfence.ParseCount(text)
 			if err != nil || n < 1 || n > ringfence.MaxBuckets {
-				return v.Errorf("buckets must be a whole number from 1 to %d", ringfence.MaxBuckets)
+				return 0, fmt.Errorf("buckets must be a whole number from 1 to %d", ringfence.MaxBuckets)
 			}
-			l.Buckets = int(n)
-			return nil
-		},
+			return n, nil
+		}),
 	})
-	switch {
-	case err != nil:
-	case l.InFlight && l.Count == 0 && l.Window == 0:
-		l.Count, l.Window = inFlight, lease
-	case l.InFlight || lease != 0:
-		err = v.Errorf("a limit on calls in flight is written {in_flight: 20, lease: 30s}")
-	case l.Count == 0 || l.Window == 0 && l.Per == 0:
-		err = v.Errorf("a limit needs a count and a window, both above zero")
+	if err != nil {
+		return l, err
 	}
-	return l, err
+	l, err = f.Limit()
+	return l, v.Wrap(err)
+}
+
+func into[T any](field *T, what string, parse func(string) (T, error)) func(yamlfile.Value) error {
+	return func(v yamlfile.Value) (err error) { *field, err = parsed(v, what, parse); return err }
 }
 
 func parsed[T any](v yamlfile.Value, what string, parse func(string) (T, error)) (result T, err error) {

@@ -52,9 +52,14 @@ func (t *Table) admitPlainly(v *Verdict, rec *record, now Micros, q *Query, patc
 		return false
 	}
 	before := l.bytes()
-	l.dropThrough(at - limit.Window)
-	if v.Allowed = l.total() <= limit.Count-q.Cost && r.cost > 0 && !l.run(0).startsCoarser(limit.Window); v.Allowed {
-		version := l.version()
+	if l.more != nil || r.head <= at-limit.Window {
+		l.dropThrough(at - limit.Window)
+	}
+	if v.Allowed = l.total() <= limit.Count-q.Cost && r.cost > 0; v.Allowed {
+		var version uint64
+		if patch != nil {
+			version = l.version()
+		}
 		l.charged += q.Cost
 		l.admit(at, entry{time: at, cost: q.Cost})
 		v.Remaining, v.ResetAfter, rec.unsaved, t.unsaved = limit.Count-l.total(), limit.Window, true, true
@@ -69,14 +74,6 @@ func (t *Table) admitPlainly(v *Verdict, rec *record, now Micros, q *Query, patc
 func (l *log) isPlain() bool {
 	x := l.more
 	return x == nil || x.older != nil && x.mergeID == 0 && len(x.earlier)+len(x.notes)+len(x.open) == 0
-}
-
-func (r *run) startsCoarser(window Micros) bool {
-	if len(r.packed) == 0 || r.packed[r.start]&1 == 0 {
-		return false
-	}
-	oldest, _ := r.unpack(int(r.start))
-	return oldest.spread > window
 }
 
 // write makes a change as this table's author, to the log that is to have a header like the given one.

@@ -47,9 +47,15 @@ func (l *log) add(at Micros, e entry, coarseness Micros) {
 
 // admit adds an admission, which is the newest unless a lease or a wall clock has changed.
 func (l *log) admit(at Micros, e entry) {
-	if e.time < l.newest.tail && l.newest.cost > 0 && l.header.kind != Calendar {
+	r, views := &l.newest, l.header.views
+	switch exact := len(views) > 0 && views[0].grain == 0; {
+	case e.time < r.tail && r.cost > 0 && l.header.kind != Calendar:
 		l.adjust(e.time, e.cost)
-	} else {
+	// The next two cases are what add would do, sooner.
+	case exact && e.time/Millisecond != r.tail/Millisecond:
+		l.push(e)
+	case exact && len(views) == 1 && len(l.notes()) == 0 && r.addToNewest(e):
+	default:
 		l.add(at, e, 0)
 	}
 	if l.newest.full() || len(l.older()) >= maxRuns {

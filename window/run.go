@@ -2,6 +2,7 @@ package window
 
 import (
 	"encoding/binary"
+	"math/bits"
 	"slices"
 )
 
@@ -48,16 +49,22 @@ func (r *run) push(e entry) {
 }
 
 func (r *run) pack(e entry, delta Micros) {
-	var scratch [maxEntryBytes + 3]byte
-	b := binary.AppendUvarint(scratch[:0], uint64(delta<<1|min(e.spread, 1)))
+	size := varintBytes(int64(delta<<1)) + varintBytes(e.cost)
+	if e.spread > 0 {
+		size += varintBytes(int64(e.spread))
+	}
+	if len(r.packed)+size > cap(r.packed) {
+		r.makeRoom(size)
+	}
+	r.last = uint16(len(r.packed))
+	b := binary.AppendUvarint(r.packed, uint64(delta<<1|min(e.spread, 1)))
 	if e.spread > 0 {
 		b = binary.AppendUvarint(b, uint64(e.spread))
 	}
-	if b = binary.AppendUvarint(b, uint64(e.cost)); len(r.packed)+len(b) > cap(r.packed) {
-		r.makeRoom(len(b))
-	}
-	r.last, r.packed = uint16(len(r.packed)), append(r.packed, b...)
+	r.packed = r.packed[:len(binary.AppendUvarint(b, uint64(e.cost)))]
 }
+
+func varintBytes(v int64) int { return (bits.Len64(uint64(v)|1) + 6) / 7 }
 
 // makeRoom slides the entries down if that frees enough to be worth the copy,
 // so a log in steady use stops allocating.
@@ -112,6 +119,23 @@ func (r *run) growNewest(join func(newest entry) (entry, bool)) bool {
 		r.push(e)
 	}
 	return ok
+}
+
+// addToNewest joins an entry with the newest, unless there is none or that has a spread.
+func (r *run) addToNewest(e entry) bool {
+	switch {
+	case r.cost == 0 || len(r.packed) > 0 && r.packed[r.last]&1 == 1:
+		return false
+	case r.last == r.start:
+		r.packed, r.start, r.last, r.head = r.packed[:0], 0, 0, e.time
+	default:
+		delta, at := r.uvarint(int(r.last))
+		cost, _ := r.uvarint(at)
+		r.packed = r.packed[:r.last]
+		r.pack(entry{cost: int64(cost) + e.cost}, Micros(delta>>1)+e.time-r.tail)
+	}
+	r.tail, r.cost = e.time, r.cost+e.cost
+	return true
 }
 
 // dropThrough forgets the entries up to a time.

@@ -16,13 +16,19 @@ const (
 	sweepPause = Second
 )
 
+// A block is padded past the allocator's header, so that each record takes two cache lines and not three.
+type block struct {
+	_       [56]byte
+	records [blockRecords]record
+}
+
 // A Table holds the logs of many keys. It is not safe for concurrent use.
 //
 // Records lie side by side, and removing one moves the last into its place.
 // A scan from the last record down therefore never misses a key that was there
 // when it began, however the table changes between its steps.
 type Table struct {
-	blocks []*[blockRecords]record
+	blocks []*block
 	len    int
 	// slots is an open-addressed index: a hash in the high half, a position
 	// plus one in the low half. The seed keeps chosen keys from colliding.
@@ -112,7 +118,7 @@ func (t *Table) changed(rec *record, bytesBefore int) {
 }
 
 func (t *Table) record(position int) *record {
-	return &t.blocks[uint(position)/blockRecords][uint(position)%blockRecords]
+	return &t.blocks[uint(position)/blockRecords].records[uint(position)%blockRecords]
 }
 
 func (t *Table) hash(rule, key string) uint32 {
@@ -157,7 +163,7 @@ func (t *Table) insert(hash uint32, rule, key string) *record {
 		t.reindex(max(minSlots, len(t.slots)*3/2))
 	}
 	if t.len == len(t.blocks)*blockRecords {
-		t.blocks = append(t.blocks, new([blockRecords]record))
+		t.blocks = append(t.blocks, new(block))
 		t.grow(blockBytes)
 	}
 	rec := t.record(t.len)

@@ -48,24 +48,17 @@ func Request(in *limiterv1.Request) (ringfence.Request, error) {
 		return req, request.Invalid(fmt.Sprintf("%d limits on one key; the most is %d", len(in.GetLimits()), ringfence.MaxLimits))
 	}
 	for _, l := range in.GetLimits() {
-		limit := ringfence.Limit{Count: l.GetCount(), Window: l.GetWindow().AsDuration(), Buckets: int(l.GetBuckets()), InFlight: l.GetInFlight()}
-		if err := SetCalendar(&limit, l.GetPer(), l.GetZone()); err != nil {
+		fields := request.LimitFields{Count: l.GetCount(), Window: l.GetWindow().AsDuration(), Buckets: int64(l.GetBuckets()), Per: l.GetPer(), Zone: l.GetZone()}
+		if l.GetInFlight() {
+			fields.InFlight, fields.Lease, fields.Count, fields.Window = fields.Count, fields.Window, 0, 0
+		}
+		limit, err := fields.Limit()
+		if err != nil {
 			return req, request.Invalid(err.Error())
 		}
 		req.Limits = append(req.Limits, limit)
 	}
 	return req, nil
-}
-
-// SetCalendar reads a limit's period and zone, either of which may be empty.
-func SetCalendar(l *ringfence.Limit, per, zone string) (err error) {
-	if per != "" {
-		l.Per, err = ringfence.ParsePeriod(per)
-	}
-	if zone != "" && err == nil {
-		l.Zone, err = ringfence.ParseZone(zone)
-	}
-	return err
 }
 
 // SetRequest converts a request that has passed request.Check, into a message that

@@ -10,20 +10,20 @@ import (
 	"github.com/ringfence-go/ringfence/internal/guard/clientaddr"
 )
 
-// overrides finds the limits of a key that has its own. Without any, it is unlimited.
-type overrides struct {
-	exact, prefixes map[string]limits
+// overrides finds what belongs to the override of a key.
+type overrides[T any] struct {
+	exact, prefixes map[string]T
 	prefixLengths   []int // longest first
-	ranges          bart.Table[limits]
+	ranges          bart.Table[T]
 }
 
-func compileOverrides(given []ringfence.Override) *overrides {
+func compileOverrides[T any](given []ringfence.Override, compile func(ringfence.Override) T) *overrides[T] {
 	if len(given) == 0 {
 		return nil
 	}
-	c := &overrides{exact: map[string]limits{}, prefixes: map[string]limits{}}
+	c := &overrides[T]{exact: map[string]T{}, prefixes: map[string]T{}}
 	for _, o := range given {
-		ls := convert(o.Limits)
+		ls := compile(o)
 		if prefix, isPrefix := strings.CutSuffix(o.Key, "*"); isPrefix {
 			c.prefixes[prefix] = ls
 			c.prefixLengths = append(c.prefixLengths, len(prefix))
@@ -40,7 +40,7 @@ func compileOverrides(given []ringfence.Override) *overrides {
 	return c
 }
 
-func (o *overrides) find(key string) (limits, bool) {
+func (o *overrides[T]) find(key string) (none T, ok bool) {
 	if found, ok := o.exact[key]; ok {
 		return found, true
 	}
@@ -58,5 +58,16 @@ func (o *overrides) find(key string) (limits, bool) {
 			}
 		}
 	}
-	return limits{}, false
+	return none, false
+}
+
+// OverrideFinder returns what finds a key's override, if it has one.
+func OverrideFinder(given []ringfence.Override) func(key string) (ringfence.Override, bool) {
+	o := compileOverrides(given, func(o ringfence.Override) ringfence.Override { return o })
+	return func(key string) (found ringfence.Override, ok bool) {
+		if o != nil {
+			found, ok = o.find(key)
+		}
+		return found, ok
+	}
 }

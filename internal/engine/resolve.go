@@ -28,9 +28,12 @@ func (s *Set) resolve(c *Call, op window.Op, req *ringfence.Request, wall func()
 		watching := *rule
 		watching.Shadow, rule = true, &watching
 	}
-	ls, err := rule.limitsFor(req)
-	if err != nil {
-		return err
+	ls := &rule.limits
+	if len(req.Limits) > 0 || rule.overrides != nil {
+		ls = new(rule.limitsFor(req))
+	}
+	if ls.converted == nil {
+		return request.Invalid(fmt.Sprintf("rule %q has no limits, and the request gives none", req.Rule))
 	}
 	q := &c.Query
 	c.Rule, q.Op, q.Rule, q.Key, q.Cost, q.Limits = rule, op, req.Rule, req.Key, max(req.Cost, 1), ls.converted
@@ -50,18 +53,13 @@ func (s *Set) resolve(c *Call, op window.Op, req *ringfence.Request, wall func()
 	return c.checkCost()
 }
 
-func (r *Rule) limitsFor(req *ringfence.Request) (limits, error) {
+func (r *Rule) limitsFor(req *ringfence.Request) limits {
 	if len(req.Limits) > 0 {
-		return convert(req.Limits), nil
-	} else if r.overrides != nil {
-		if override, ok := r.overrides.find(req.Key); ok {
-			return override, nil
-		}
+		return convert(req.Limits)
+	} else if override, ok := r.overrides.find(req.Key); ok {
+		return override
 	}
-	if len(r.limits.converted) == 0 {
-		return limits{}, request.Invalid(fmt.Sprintf("rule %q has no limits, and the request gives none", req.Rule))
-	}
-	return r.limits, nil
+	return r.limits
 }
 
 func (c *Call) checkCost() error {

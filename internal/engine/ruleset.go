@@ -24,7 +24,7 @@ type Rule struct {
 
 	counters  *counters
 	limits    limits
-	overrides *overrides
+	overrides *overrides[limits] // one without limits is unlimited
 }
 
 // next checks the rules and copies them, with the counters that this set has for them.
@@ -47,10 +47,15 @@ func (s *Set) next(rules []ringfence.Rule) (*Set, error) {
 }
 
 func compile(r ringfence.Rule) *Rule {
-	return &Rule{
+	c := &Rule{
 		Name: r.Name, Local: r.Scope == ringfence.Local, Policy: r.OnDegraded, Shadow: r.Shadow,
-		limits: convert(r.Limits), overrides: compileOverrides(r.Overrides), counters: &counters{},
+		limits: convert(r.Limits), counters: &counters{},
+		overrides: compileOverrides(r.Overrides, func(o ringfence.Override) limits { return convert(o.Limits) }),
 	}
+	if len(r.Limits) == 0 {
+		c.limits = limits{} // unlike an override without any, this does not mean unlimited
+	}
+	return c
 }
 
 func (s *Set) rule(name string) *Rule { return cmp.Or(s.byName[name], s.undeclared) }

@@ -55,7 +55,9 @@ func addressIn(field string) string {
 	if !strings.ContainsAny(first, ".:") {
 		return ""
 	}
-	if ip := clientaddr.Parse(first); ip.IsValid() {
+	if ip := clientaddr.Parse(first); ip.Is4() && !strings.ContainsAny(first, ":[ ") {
+		return first // the only spelling that parses
+	} else if ip.IsValid() {
 		return ip.String()
 	}
 	return ""

@@ -17,6 +17,7 @@ var (
 )
 
 func parseText(text, clientField string) (l Line, err error) {
+	text = strings.ReplaceAll(text, "\t", " ")
 	// The user name is the client's to choose, and may hold brackets. Servers
 	// escape its quotes, so the time is what stands before the first bare one.
 	head, _, found := strings.Cut(text, `] "`)
@@ -58,10 +59,12 @@ func parseText(text, clientField string) (l Line, err error) {
 
 // appendFields splits at spaces, but not between quotes.
 func appendFields(fields []string, text string) []string {
-	for text = strings.TrimLeft(text, " \t"); text != ""; text = strings.TrimLeft(text, " \t") {
-		end := strings.IndexAny(text, " \t")
+	for text = strings.TrimLeft(text, " "); text != ""; text = strings.TrimLeft(text, " ") {
+		var end int
 		if text[0] == '"' {
 			end = closingQuote(text)
+		} else {
+			end = strings.IndexByte(text, ' ')
 		}
 		if end < 0 {
 			end = len(text)
@@ -73,15 +76,16 @@ func appendFields(fields []string, text string) []string {
 
 // closingQuote returns the position after it, or -1.
 func closingQuote(text string) int {
-	for i := 1; i < len(text); i++ {
-		switch text[i] {
-		case '\\':
-			i++
-		case '"':
-			return i + 1
+	for end := 1; ; {
+		i := strings.IndexByte(text[end:], '"')
+		if i < 0 {
+			return -1
+		}
+		end += i + 1
+		if escapes := end - 1 - len(strings.TrimRight(text[:end-1], `\`)); escapes%2 == 0 {
+			return end
 		}
 	}
-	return -1
 }
 
 func numbered(fields []string, position string) (string, error) {
@@ -105,11 +109,10 @@ func clientAmong(fields []string) int {
 		return -1
 	}
 	isAddress := func(i int) bool { return addressIn(fields[i]) != "" }
-	isServer := !isAddress(0) || strings.HasSuffix(fields[0], ":80") || strings.HasSuffix(fields[0], ":443")
 	switch {
-	case isServer && isAddress(1):
+	case isAddress(1) && (!isAddress(0) || strings.HasSuffix(fields[0], ":80") || strings.HasSuffix(fields[0], ":443")):
 		return 1
-	case isAddress(0), fields[1] == "-", len(fields) == 3:
+	case fields[1] == "-", len(fields) == 3, isAddress(0):
 		return 0
 	case len(fields) == 4, len(fields) > 3 && fields[2] == "-":
 		return 1

@@ -17,6 +17,7 @@ import (
 
 	"github.com/ringfence-go/ringfence"
 	"github.com/ringfence-go/ringfence/cmd/limiterd/internal/accesslog"
+	"github.com/ringfence-go/ringfence/internal/engine"
 	"github.com/ringfence-go/ringfence/node"
 )
 
@@ -79,10 +80,11 @@ type Step struct {
 
 type run struct {
 	Options
-	log    *accesslog.Log
-	step   time.Duration
-	mu     sync.Mutex
-	report Report
+	log        *accesslog.Log
+	overrideOf func(key string) (ringfence.Override, bool)
+	step       time.Duration
+	mu         sync.Mutex
+	report     Report
 }
 
 // Run consumes the log.
@@ -97,7 +99,7 @@ func Run(ctx context.Context, log *accesslog.Log, options Options) (Report, erro
 	if err := options.prepareRule(); err != nil {
 		return Report{}, err
 	}
-	r := &run{Options: options, log: log, report: Report{
+	r := &run{Options: options, log: log, overrideOf: engine.OverrideFinder(options.Rule.Overrides), report: Report{
 		Requests: log.Hits, Unreadable: log.Unreadable, FirstUnreadable: log.FirstUnreadable, Doubt: doubt,
 		First: log.First, Last: log.Last.In(log.First.Location()), MostDenied: []Client{},
 	}}
@@ -159,7 +161,7 @@ func (r *run) decideGroup(ctx context.Context, hits []accesslog.Hit) error {
 	}
 	var clock logClock
 	clock.unixMicro.Store(hits[0].UnixMicro)
-	rules := []ringfence.Rule{r.Rule}
+	rules := []ringfence.Rule{r.ruleFor(hits)}
 	n, err := node.Start(ctx, node.Config{Rules: rules, Clock: &clock, MaxMemory: 1 << 50, Logger: slog.New(slog.DiscardHandler)})
 	if err != nil {
 		return err
@@ -187,6 +189,22 @@ func (r *run) decideGroup(ctx context.Context, hits []accesslog.Hit) error {
 	}
 	r.include(&t, len(hits))
 	return nil
+}
+
+// ruleFor has only the overrides that some clients need, since each group compiles it anew.
+func (r *run) ruleFor(hits []accesslog.Hit) ringfence.Rule {
+	rule, seen := r.Rule, map[string]bool{}
+	rule.Overrides = nil
+	for i := 0; i < len(hits) && len(r.Rule.Overrides) > 0; i++ {
+		if client := hits[i].Client; !seen[client] {
+			seen[client] = true
+			if o, ok := r.overrideOf(client); ok {
+				o.Key = client
+				rule.Overrides = append(rule.Overrides, o)
+			}
+		}
+	}
+	return rule
 }
 
 func agree(ctx context.Context, second ringfence.Limiter, req ringfence.Request, want ringfence.Decision) error {

@@ -75,24 +75,30 @@ func (l *limitJSON) UnmarshalJSON(data []byte) (err error) {
 	}
 	var fields struct {
 		Count    whole  `json:"count"`
-		Window   string `json:"window"`
+		Window   span   `json:"window"`
 		Buckets  whole  `json:"buckets"`
 		Per      string `json:"per"`
 		Zone     string `json:"zone"`
 		InFlight whole  `json:"in_flight"`
-		Lease    string `json:"lease"`
+		Lease    span   `json:"lease"`
 	}
 	if err := decodeStrictly(data, &fields); err != nil {
 		return fmt.Errorf("limits: %w", err)
 	}
-	if l.InFlight = fields.InFlight != 0; l.InFlight && (fields.Count != 0 || fields.Window != "") || !l.InFlight && fields.Lease != "" {
-		return errors.New(`a limit on calls in flight is written {"in_flight": 20, "lease": "30s"}`)
+	*(*ringfence.Limit)(l), err = request.LimitFields{
+		Count: int64(fields.Count), Buckets: int64(fields.Buckets), InFlight: int64(fields.InFlight),
+		Window: time.Duration(fields.Window), Lease: time.Duration(fields.Lease), Per: fields.Per, Zone: fields.Zone,
+	}.Limit()
+	return err
+}
+
+type span time.Duration
+
+func (s *span) UnmarshalText(text []byte) (err error) {
+	if len(text) > 0 {
+		*(*time.Duration)(s), err = ringfence.ParseWindow(string(text))
 	}
-	l.Count, l.Buckets = int64(fields.Count+fields.InFlight), int(fields.Buckets)
-	if span := fields.Window + fields.Lease; span != "" {
-		l.Window, err = ringfence.ParseWindow(span)
-	}
-	return cmp.Or(err, apiconv.SetCalendar((*ringfence.Limit)(l), fields.Per, fields.Zone))
+	return err
 }
 
 type decisionJSON struct {
@@ -199,6 +205,9 @@ func decodeStrictly[T any](data []byte, into *T) error {
 }
 
 func describeType(t reflect.Type) string {
+	if t == reflect.TypeFor[span]() || t == reflect.TypeFor[*span]() {
+		return `a string like "30s"`
+	}
 	switch t.Kind() {
 	case reflect.Int, reflect.Int64:
 		return "a whole number that fits 64 bits"

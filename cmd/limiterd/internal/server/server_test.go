@@ -56,7 +56,7 @@ func (exposed) Addr() net.Addr { return &net.TCPAddr{IP: net.IPv4(192, 0, 2, 1)}
 func start(t *testing.T, cfg server.Config, onNetwork bool) api {
 	a := api{T: t, clock: limitertest.NewClock(limitertest.Start())}
 	a.node = nodetest.Start(t, node.Config{Clock: a.clock, Rules: []ringfence.Rule{{Name: "r", Limits: limitertest.Limits("3/min")}}})
-	cfg.Limiter, cfg.Cluster, cfg.Logger = a.node, a.node, slog.New(slog.DiscardHandler)
+	cfg.Limiter, cfg.Cluster, cfg.Logger = a.node, cmp.Or[server.Cluster](cfg.Cluster, a.node), slog.New(slog.DiscardHandler)
 	a.alarms = alarm.NewBoard(cfg.Logger)
 	cfg.Alarms = a.alarms
 	if cfg.Rules == nil {
@@ -274,4 +274,13 @@ func TestWholeNumbersMayBeSpelledAsFloats(t *testing.T) {
 		body := fmt.Sprintf(`{"rule": "r", "key": %q, "cost": %[2]s, "wait_ms": 0.0, "limits": [{"count": 1e2, "window": "h"}]}`, cost, cost)
 		assert.Contains(t, a.send("/v1/allow", body).body, want, cost)
 	}
+}
+
+type stalledNode struct{ *node.Node }
+
+func (stalledNode) Status() node.Status { return node.Status{Ready: true, Stalled: true} }
+
+func TestStalledNodeIsNotHealthy(t *testing.T) {
+	assert.Equal(t, 200, start(t, server.Config{}, false).send("/healthz", "").status)
+	assert.Equal(t, 503, start(t, server.Config{Cluster: stalledNode{}}, false).send("/healthz", "").status)
 }

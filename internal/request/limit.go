@@ -1,0 +1,35 @@
+package request
+
+import (
+	"errors"
+	"time"
+
+	"github.com/ringfence-go/ringfence"
+)
+
+// LimitFields are a limit as a map, which is the same in a rules file, in JSON and in gRPC.
+type LimitFields struct {
+	Count, Buckets, InFlight int64
+	Window, Lease            time.Duration
+	Per, Zone                string
+}
+
+// Limit checks only that the fields go together. ringfence.Limit's Validate checks their values.
+func (f LimitFields) Limit() (l ringfence.Limit, err error) {
+	l = ringfence.Limit{Count: f.Count, Window: f.Window, Buckets: int(min(f.Buckets, ringfence.MaxBuckets+1))}
+	switch {
+	case f.InFlight != 0 && f.Count == 0 && f.Window == 0:
+		l.Count, l.Window, l.InFlight = f.InFlight, f.Lease, true
+	case f.InFlight != 0 || f.Lease != 0:
+		return l, errors.New("a limit on calls in flight has in_flight and perhaps lease, and no count or window")
+	case f.Count == 0 || f.Window == 0 && f.Per == "":
+		return l, errors.New("a limit needs a count and a window, both above zero")
+	}
+	if f.Per != "" {
+		l.Per, err = ringfence.ParsePeriod(f.Per)
+	}
+	if f.Zone != "" && err == nil {
+		l.Zone, err = ringfence.ParseZone(f.Zone)
+	}
+	return l, err
+}
