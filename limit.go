@@ -7,8 +7,8 @@ import (
 	"time"
 )
 
-// A Limit admits at most Count in any span of one Window, unless it is a
-// calendar quota or a limit on calls in flight.
+// A Limit admits at most Count in any span of one Window, unless it is a token
+// bucket, a calendar quota or a limit on calls in flight.
 type Limit struct {
 	Count int64
 	// Window is a whole number of milliseconds, from MinWindow to MaxWindow.
@@ -17,6 +17,10 @@ type Limit struct {
 	// per millisecond of use. An admission then counts up to Window/Buckets
 	// longer, never shorter.
 	Buckets int
+
+	// Burst, if set, makes a token bucket that holds so many, and gets Count back
+	// in each Window, evenly.
+	Burst int64
 
 	// Per, in place of Window, makes a quota that starts afresh with each
 	// calendar period. These alone follow the wall clock.
@@ -39,6 +43,8 @@ func (l Limit) String() string {
 		return fmt.Sprintf("%d in flight", l.Count)
 	case l.Per != 0:
 		return fmt.Sprintf("%d per calendar %s in %s", l.Count, l.Per, cmp.Or(l.Zone, time.UTC))
+	case l.Burst != 0:
+		return fmt.Sprintf("%d/%s burst %d", l.Count, formatWindow(l.Window), l.Burst)
 	}
 	return fmt.Sprintf("%d/%s", l.Count, formatWindow(l.Window))
 }
@@ -48,6 +54,10 @@ func (l Limit) Validate() error {
 	switch {
 	case l.Count < 1 || l.Count > MaxCount:
 		return fmt.Errorf("count %d is not between 1 and %d", l.Count, int64(MaxCount))
+	case l.Burst < 0 || l.Burst > MaxCount:
+		return fmt.Errorf("burst %d is not between 1 and %d", l.Burst, int64(MaxCount))
+	case l.Burst != 0 && (l.Per != 0 || l.InFlight || l.Buckets != 0):
+		return errors.New("a burst goes with a count and a window only")
 	case l.Per > Month:
 		return fmt.Errorf("period %d is none of Day, Week and Month", l.Per)
 	case l.Per != 0 && (l.Window != 0 || l.Buckets != 0 || l.InFlight):
@@ -70,6 +80,8 @@ func (l Limit) Validate() error {
 		return fmt.Errorf("buckets %d is not between 1 and %d", l.Buckets, MaxBuckets)
 	case int64(l.Buckets) > l.Window.Milliseconds():
 		return fmt.Errorf("%d buckets would each be shorter than a millisecond", l.Buckets)
+	case float64(l.Burst)/float64(l.Count) > float64(MaxWindow)/float64(l.Window):
+		return fmt.Errorf("a burst of %d would take more than 366d to come back", l.Burst)
 	}
 	return nil
 }
@@ -84,7 +96,7 @@ func ValidateLimits(limits []Limit) error {
 			return err
 		}
 		for _, earlier := range limits[:i] {
-			if earlier.InFlight == l.InFlight && (l.InFlight || earlier.Window == l.Window && earlier.Per == l.Per) {
+			if earlier.InFlight == l.InFlight && (l.InFlight || earlier.Window == l.Window && earlier.Per == l.Per && (earlier.Burst == 0) == (l.Burst == 0)) {
 				return fmt.Errorf("limits %s and %s have the same window; keep one", earlier, l)
 			}
 		}

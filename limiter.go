@@ -7,6 +7,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"math"
 	"time"
 )
 
@@ -21,8 +22,8 @@ type Limiter interface {
 	// AllowEach is Allow for a batch of independent requests.
 	AllowEach(ctx context.Context, reqs ...Request) ([]Outcome, error)
 
-	// Wait is Allow that queues instead of denying, in arrival order on this
-	// Limiter. It fails at once with ErrWaitTooLong if ctx's deadline cannot be
+	// Wait is Allow that queues instead of denying, in arrival order across the
+	// cluster. It fails at once with ErrWaitTooLong if ctx's deadline cannot be
 	// met. A waiter that fails takes nothing.
 	Wait(ctx context.Context, req Request) (Decision, error)
 	// WaitAll is Wait for AllowAll.
@@ -30,13 +31,18 @@ type Limiter interface {
 
 	// Peek answers whether Allow would pass, and charges nothing.
 	Peek(ctx context.Context, req Request) (Decision, error)
+	// Settle sets the true cost of the admission that req.Receipt names, as of the time
+	// that it was made. Here a Cost of zero is zero. Doing so again changes nothing.
+	Settle(ctx context.Context, req Request) (Decision, error)
 	// Record charges a cost that was known only afterwards, even past the limit.
-	// Like Refund, Reset and Release, it answers as a Peek at cost 1 would next.
+	// Like Settle, Refund, Reset and Release, it answers as a Peek at cost 1 would next.
 	Record(ctx context.Context, req Request) (Decision, error)
 	// Refund takes the cost off the key's oldest admissions.
 	Refund(ctx context.Context, req Request) (Decision, error)
 	// Reset makes the key's limits whole: all of them, or those of req.Limits if it has any.
 	Reset(ctx context.Context, req Request) (Decision, error)
+	// Pause denies the key for req.For from now, or until a Reset. It never shortens a pause.
+	Pause(ctx context.Context, req Request) (Decision, error)
 
 	// Release frees the slot of req.Lease. Doing so twice is harmless.
 	Release(ctx context.Context, req Request) (Decision, error)
@@ -50,23 +56,31 @@ type Request struct {
 	Rule string
 	// Key says whose quota it is: a vendor, a user, an address.
 	Key string
-	// Cost is how much to spend. Zero means 1.
+	// Cost is how much to spend. Zero means 1, and Free means nothing.
 	Cost int64
 	// Limits, if given, replace the rule's limits and overrides for this call.
 	// The rule then need not be declared.
 	Limits []Limit
 	// Shadow treats the rule as a shadow for this call.
 	Shadow bool
-	// Lease, for Release and Renew, is the one that a Decision gave.
-	Lease string
+	// Reserve asks for a receipt, because Cost is an estimate.
+	Reserve bool
+	// Receipt, for Settle, and Lease, for Release and Renew, are those that a Decision gave.
+	Receipt, Lease string
+	// For is the length of a Pause.
+	For time.Duration
 }
+
+// Free is the Cost of a request that spends nothing.
+const Free = math.MinInt64
 
 // A Decision describes the tightest of a request's limits: the one with the
 // longest wait on a denial, otherwise the one with the least left.
 // The zero Decision is a denial.
 type Decision struct {
 	Allowed bool
-	// Limit and Window are the tightest limit's. For a key without limits,
+	// Limit and Window are the tightest limit's: for a token bucket, its burst and the
+	// time in which that comes back. For a key without limits,
 	// Limit and Remaining are Unlimited.
 	Limit  int64
 	Window time.Duration
@@ -89,6 +103,8 @@ type Decision struct {
 	// LeaseFor is how long it lasts unless it is renewed.
 	Lease    string
 	LeaseFor time.Duration
+	// Receipt names the admission, if the request had Reserve.
+	Receipt string
 }
 
 // Decisions answer several requests that stand or fall together, in their order.

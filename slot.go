@@ -2,20 +2,32 @@ package ringfence
 
 import (
 	"context"
+	"errors"
 	"sync"
 	"time"
 )
 
-// KeepSlot renews the slot that a decision acquired for req, if it did, until the
-// returned function releases it. That function must be called, and may be again.
+// ErrSlotLost is the cause of a HoldSlot context that ended because another call may have the slot.
+var ErrSlotLost = errors.New("the slot's lease was not renewed")
+
+// KeepSlot is HoldSlot for work that goes on even if the slot is lost.
 //
 //	d, err := limiter.Allow(ctx, req)
 //	...
 //	defer ringfence.KeepSlot(ctx, limiter, req, d)()
 func KeepSlot(ctx context.Context, l Limiter, req Request, d Decision) (release func()) {
+	_, release = HoldSlot(ctx, l, req, d)
+	return release
+}
+
+// HoldSlot renews the slot that a decision acquired for req, if it did, until release is
+// called. That must be done, and may be again. The context ends with ctx, or with the cause
+// ErrSlotLost when a renewal is denied or the lease runs out without one.
+func HoldSlot(ctx context.Context, l Limiter, req Request, d Decision) (held context.Context, release func()) {
 	if d.Lease == "" {
-		return func() {}
+		return ctx, func() {}
 	}
+	held, end := context.WithCancelCause(ctx)
 	// A slot must be given back even by a call that was cancelled.
 	ctx, req.Lease = context.WithoutCancel(ctx), d.Lease
 	var renewer sync.WaitGroup
@@ -23,11 +35,19 @@ func KeepSlot(ctx context.Context, l Limiter, req Request, d Decision) (release 
 	renewer.Go(func() {
 		ticker := time.NewTicker(max(d.LeaseFor/3, MinWindow))
 		defer ticker.Stop()
+		expiry := time.AfterFunc(d.LeaseFor, func() { end(ErrSlotLost) })
+		defer expiry.Stop()
 		for {
 			select {
 			case <-ticker.C:
-				if renewed, err := l.Renew(ctx, req); err == nil && renewed.Lease != "" {
+				asked := time.Now()
+				if renewed, err := l.Renew(ctx, req); err == nil && !renewed.Allowed {
+					end(ErrSlotLost)
+				} else if err == nil && renewed.Lease == "" {
+					expiry.Stop() // the rule no longer has slots
+				} else if err == nil {
 					req.Lease = renewed.Lease
+					expiry.Reset(renewed.LeaseFor - time.Since(asked))
 					ticker.Reset(max(renewed.LeaseFor/3, MinWindow)) // the rule may have changed
 				}
 			case <-done:
@@ -35,9 +55,10 @@ func KeepSlot(ctx context.Context, l Limiter, req Request, d Decision) (release 
 			}
 		}
 	})
-	return sync.OnceFunc(func() {
+	return held, sync.OnceFunc(func() {
 		close(done)
 		renewer.Wait()
+		end(nil)
 		_, _ = l.Release(ctx, req) // failing that, the lease runs out
 	})
 }

@@ -19,7 +19,7 @@ const (
 
 // ParseLimit reads a limit as people write it: "50/s", "5/500ms", "3 / MIN",
 // "10_000/day", "7/2w", "60 per minute", "100 requests per 1.5 hours".
-// The other kinds are "20 in flight" and "1000 per calendar month in Asia/Tokyo".
+// The other kinds are "10/s burst 50", "20 in flight" and "1000 per calendar month in Asia/Tokyo".
 func ParseLimit(text string) (Limit, error) {
 	if len(text) > maxSpellingBytes {
 		return Limit{}, fmt.Errorf("a limit of %d bytes is too long; write one like 50/s", len(text))
@@ -32,6 +32,13 @@ func ParseLimit(text string) (Limit, error) {
 }
 
 func parseLimit(spelled string) (l Limit, err error) {
+	if at := max(strings.Index(spelled, "burst"), strings.Index(spelled, "Burst"), strings.Index(spelled, "BURST")); at >= 0 {
+		burst := strings.TrimPrefix(strings.TrimLeft(spelled[at+len("burst"):], " :="), "of ")
+		if l.Burst, err = ParseCount(burst); err != nil || l.Burst == 0 {
+			return l, errors.New("the burst should be a positive whole number, as in 10/s burst 50")
+		}
+		spelled = strings.TrimSuffix(strings.TrimSuffix(strings.TrimRight(spelled[:at], " ,;"), " a"), " with")
+	}
 	if err := checkUnitIsPlain(spelled); err != nil {
 		return l, err
 	}

@@ -27,6 +27,7 @@ func TestSpellingsOfALimit(t *testing.T) {
 		{Count: 10000, Window: 24 * time.Hour}:           {"10000/day", "10,000/d", "10_000/24h", "10 000 per day"},
 		{Count: 7, Window: 14 * 24 * time.Hour}:          {"7/2w", "7 per 2 weeks"},
 		{Count: 1, Window: 30 * 24 * time.Hour}:          {"1/month", "1/30d"},
+		{Count: 10, Window: time.Second, Burst: 1500}:    {"10/s burst 1500", "10 per second, Burst: 1,500", "10r/s burst=1500", "10/s with a burst of 1500"},
 		{Count: 4, InFlight: true}:                       {"4 in flight", "4 In-Flight", "4 concurrent", "4 calls in flight"},
 		{Count: 9, Per: ringfence.Month, Zone: time.UTC}: {"9/calendar month in utc", "9 per Calendar Month in UTC"},
 		{Count: 1e15, Window: 365 * 24 * time.Hour}:      {"1000000000000000/year"},
@@ -58,7 +59,7 @@ func TestZoneWithoutANameIsRefused(t *testing.T) {
 }
 
 func FuzzParseLimit(f *testing.F) {
-	for _, seed := range []string{"3/min", "1,000 per 1h30m", "5/.5s", "1/366d", "2 in flight", "9/calendar week in Asia/Tokyo"} {
+	for _, seed := range []string{"3/min", "1,000 per 1h30m", "5/.5s", "1/366d", "2 in flight", "7/s burst 9", "9/calendar week in Asia/Tokyo"} {
 		f.Add(seed)
 	}
 	f.Fuzz(func(t *testing.T, text string) {

@@ -11,12 +11,14 @@ import (
 	"net"
 	"strings"
 	"sync"
+	"sync/atomic"
 	"time"
 	"unicode/utf8"
 
 	"github.com/ringfence-go/ringfence"
 	"github.com/ringfence-go/ringfence/api/limiterv1"
 	"github.com/ringfence-go/ringfence/internal/apiconv"
+	"github.com/ringfence-go/ringfence/internal/behalf"
 	"github.com/ringfence-go/ringfence/internal/engine"
 	"github.com/ringfence-go/ringfence/internal/request"
 	"github.com/ringfence-go/ringfence/window"
@@ -42,13 +44,14 @@ type limiter = ringfence.Limiter
 
 // A Client is a [ringfence.Limiter], and is safe for concurrent use. It batches
 // calls on a stream to one node. If that node dies or falls silent, it repeats them
-// on another, so they may be charged twice; a refund or reset fails instead.
+// on another, and they are charged once; a refund or reset fails instead.
 type Client struct {
 	limiter
 	cfg      Config
 	ops      map[window.Op]limiterv1.Call_Op
 	calls    pendingCalls
-	answered sync.Pool // calls that can be used again
+	room     atomic.Pointer[behalf.Room] // once any call has waited
+	answered sync.Pool                   // calls that can be used again
 	stop     context.CancelFunc
 	running  sync.WaitGroup
 }
@@ -92,34 +95,54 @@ func (c *Client) Close() error {
 type backend Client
 
 func (b *backend) Do(ctx context.Context, op window.Op, req ringfence.Request) (ringfence.Decision, error) {
-	decisions, err := b.ask(ctx, b.ops[op], op.Traits().OnceOnly, req)
+	decisions, err := b.ask(ctx, b.ops[op], op.Traits().OnceOnly, nil, req)
 	if err != nil {
 		return ringfence.Decision{}, err
 	}
-	return apiconv.Decision(decisions[0]), nil
+	return decisionOn(&req, decisions[0]), nil
 }
 
 func (b *backend) All(ctx context.Context, reqs []ringfence.Request) (ds ringfence.Decisions, err error) {
-	decisions, err := b.ask(ctx, limiterv1.Call_OP_ALLOW_ALL, false, reqs...)
-	for _, d := range decisions {
-		ds = append(ds, apiconv.Decision(d))
+	try := behalf.TryOf(ctx)
+	if try != nil {
+		b.room.Store(try.Room)
+	}
+	decisions, err := b.ask(ctx, limiterv1.Call_OP_ALLOW_ALL, false, try, reqs...)
+	for i, d := range decisions {
+		ds = append(ds, decisionOn(&reqs[i], d))
 	}
 	return ds, err
 }
 
-func (b *backend) ask(ctx context.Context, op limiterv1.Call_Op, onceOnly bool, reqs ...ringfence.Request) ([]*limiterv1.Decision, error) {
+// decisionOn leaves out a receipt that came only in case the call was cancelled.
+func decisionOn(req *ringfence.Request, in *limiterv1.Decision) ringfence.Decision {
+	d := apiconv.Decision(in)
+	if !req.Reserve {
+		d.Receipt = ""
+	}
+	return d
+}
+
+func (c *Client) wake(serials ...uint64) {
+	for i, room := 0, c.room.Load(); room != nil && i < len(serials); i++ {
+		room.Wake(serials[i])
+	}
+}
+
+func (b *backend) ask(ctx context.Context, op limiterv1.Call_Op, onceOnly bool, try *behalf.Try, reqs ...ringfence.Request) ([]*limiterv1.Decision, error) {
 	c, _ := b.answered.Get().(*call)
 	if c == nil {
 		c = &call{message: &limiterv1.Call{}, done: make(chan struct{}, 1)}
 	}
 	c.onceOnly, c.sent = onceOnly, false
-	c.message.Op, c.message.Timeout, c.message.Requests = op, nil, apiconv.Resize(c.message.Requests, len(reqs))
+	c.message.Revocable = ctx.Done() != nil && (op == limiterv1.Call_OP_ALLOW || op == limiterv1.Call_OP_ALLOW_ALL)
+	c.message.Op, c.message.Try, c.message.Requests = op, apiconv.TryProto(try), apiconv.Resize(c.message.Requests, len(reqs))
 	for i := range reqs {
 		// One request that could not be encoded would break the stream for all.
 		if err := cmp.Or(request.CheckRuleName(reqs[i].Rule), request.Check(&reqs[i]), ctx.Err()); err != nil {
 			return nil, err
-		} else if !utf8.ValidString(reqs[i].Lease) {
-			return nil, request.Invalid("the lease is not one that a decision gave")
+		} else if !utf8.ValidString(reqs[i].Lease) || !utf8.ValidString(reqs[i].Receipt) {
+			return nil, request.Invalid("the lease or receipt is not one that a decision gave")
 		}
 		apiconv.SetRequest(c.message.Requests[i], &reqs[i])
 	}
@@ -137,6 +160,9 @@ func (b *backend) ask(ctx context.Context, op limiterv1.Call_Op, onceOnly bool, 
 		return nil, c.err
 	} else if len(decisions) != len(reqs) {
 		return nil, fmt.Errorf("%d decisions came back for %d requests", len(decisions), len(reqs))
+	}
+	if try != nil {
+		try.Ordered = c.ordered
 	}
 	b.answered.Put(c)
 	return decisions, nil

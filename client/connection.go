@@ -21,6 +21,7 @@ import (
 	"google.golang.org/grpc/status"
 
 	"github.com/ringfence-go/ringfence/api/limiterv1"
+	"github.com/ringfence-go/ringfence/internal/behalf"
 )
 
 const (
@@ -117,9 +118,11 @@ func (c *Client) talk(ctx context.Context, e endpoint, wantReady bool) (heard bo
 		}
 		silence.Store(0)
 		c.calls.answer(batch.GetAnswers())
+		c.wake(batch.GetWake()...)
 		// Nothing is sent until the node has shown that it takes the stream.
 		if !heard {
 			heard = true
+			c.wake(behalf.Everyone) // their places are known by the node that they asked through
 			helpers.Go(func() { c.send(ctx, stream) })
 		}
 	}
@@ -161,8 +164,8 @@ func (c *Client) open(ctx context.Context, conn *grpc.ClientConn, wantReady bool
 // send leaves it to Recv to say why the stream broke.
 func (c *Client) send(ctx context.Context, stream limiterv1.Limiter_StreamClient) {
 	for {
-		if batch := c.calls.nextBatch(); len(batch) > 0 {
-			if stream.Send(&limiterv1.Calls{Calls: batch}) != nil {
+		if batch := c.calls.nextBatch(); len(batch.GetCalls()) > 0 {
+			if stream.Send(batch) != nil {
 				return
 			}
 			continue

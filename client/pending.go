@@ -5,10 +5,12 @@ import (
 	"errors"
 	"fmt"
 	"maps"
+	"math/rand/v2"
 	"slices"
 	"sync"
 	"time"
 
+	"google.golang.org/protobuf/proto"
 	"google.golang.org/protobuf/types/known/durationpb"
 
 	"github.com/ringfence-go/ringfence"
@@ -30,7 +32,8 @@ type call struct {
 	tick     int // when it was added
 	sent     bool
 
-	done      chan struct{}
+	done      chan struct{} // nil if nobody waits for it
+	ordered   bool
 	decisions []*limiterv1.Decision
 	err       error
 }
@@ -38,27 +41,34 @@ type call struct {
 // size is at least what the call takes on the wire.
 func (c *call) size() (n int) {
 	for _, r := range c.message.GetRequests() {
-		n += 64 + len(r.GetRule()) + len(r.GetKey()) + len(r.GetRawKey()) + len(r.GetLease()) + 96*len(r.GetLimits())
+		n += 96 + len(r.GetReceipt()) + len(r.GetRule()) + len(r.GetKey()) + len(r.GetRawKey()) + len(r.GetLease()) + 96*len(r.GetLimits())
 	}
 	return n
 }
 
 // pendingCalls outlive any one stream.
 type pendingCalls struct {
-	mu      sync.Mutex
-	byID    map[uint64]*call // nil once closed
-	unsent  []uint64
-	lastID  uint64
-	ticks   int
-	lastErr error // why there is no stream
-	wake    chan struct{}
+	mu     sync.Mutex
+	byID   map[uint64]*call // nil once closed
+	unsent []uint64
+	// The cluster knows a call by the client and its id, whichever stream it comes on.
+	client, streams, lastID, floor uint64
+	ticks                          int
+	lastErr                        error // why there is no stream
+	wake                           chan struct{}
 }
 
-func (p *pendingCalls) init() { p.byID, p.wake = map[uint64]*call{}, make(chan struct{}, 1) }
+func (p *pendingCalls) init() {
+	p.byID, p.wake, p.client = map[uint64]*call{}, make(chan struct{}, 1), rand.Uint64()|1
+}
 
 func (p *pendingCalls) add(c *call) error {
 	p.mu.Lock()
 	defer p.mu.Unlock()
+	return p.addLocked(c)
+}
+
+func (p *pendingCalls) addLocked(c *call) error {
 	switch {
 	case p.byID == nil:
 		return ringfence.ErrClosed
@@ -80,21 +90,49 @@ func (p *pendingCalls) add(c *call) error {
 func (p *pendingCalls) endLocked(c *call, decisions []*limiterv1.Decision, err error) {
 	if p.byID[c.message.GetId()] == c {
 		delete(p.byID, c.message.GetId())
-		c.decisions, c.err = decisions, err
-		c.done <- struct{}{}
+		if c.decisions, c.err = decisions, err; c.done != nil {
+			c.done <- struct{}{}
+		} else if c.message.GetRevocable() {
+			p.giveBack(c)
+		}
 	}
 }
 
+// abandon leaves an orphan to wait for the answer to a call that may be admitted.
 func (p *pendingCalls) abandon(c *call, err error) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	p.endLocked(c, nil, err)
+	id := c.message.GetId()
+	open := p.byID[id] == c
+	if p.endLocked(c, nil, err); open && c.sent && c.message.GetRevocable() {
+		p.byID[id] = &call{message: c.message, tick: c.tick, sent: true}
+	}
 }
 
-// nextBatch returns nothing if no call is waiting to be sent.
-func (p *pendingCalls) nextBatch() (batch []*limiterv1.Call) {
+// giveBack frees what an orphan was given. If that fails, it stays charged.
+func (p *pendingCalls) giveBack(orphan *call) {
+	for i, d := range orphan.decisions[:min(len(orphan.decisions), len(orphan.message.GetRequests()))] {
+		req := proto.CloneOf(orphan.message.GetRequests()[i])
+		req.Cost, req.Receipt, req.Lease = 0, d.GetReceipt(), d.GetLease()
+		if req.GetReceipt() != "" {
+			_ = p.addLocked(&call{message: &limiterv1.Call{Op: limiterv1.Call_OP_SETTLE, Requests: []*limiterv1.Request{req}}, onceOnly: true})
+		}
+		if req.GetLease() != "" {
+			_ = p.addLocked(&call{message: &limiterv1.Call{Op: limiterv1.Call_OP_RELEASE, Requests: []*limiterv1.Request{req}}})
+		}
+	}
+}
+
+// nextBatch has no calls if none is waiting to be sent.
+func (p *pendingCalls) nextBatch() *limiterv1.Calls {
 	p.mu.Lock()
 	defer p.mu.Unlock()
+	if len(p.unsent) == 0 {
+		return nil
+	}
+	for p.floor < p.lastID && p.byID[p.floor] == nil {
+		p.floor++
+	}
 	taken, batch := 0, make([]*limiterv1.Call, 0, min(len(p.unsent), batchBytes/64))
 	for size := 0; taken < len(p.unsent); taken++ {
 		c := p.byID[p.unsent[taken]]
@@ -104,13 +142,13 @@ func (p *pendingCalls) nextBatch() (batch []*limiterv1.Call) {
 		if size += c.size(); size > batchBytes && len(batch) > 0 {
 			break
 		}
-		if !c.deadline.IsZero() {
+		if c.message.Again, c.message.Timeout = c.sent, nil; !c.deadline.IsZero() {
 			c.message.Timeout = durationpb.New(max(1, request.Patience(time.Until(c.deadline))))
 		}
 		c.sent, batch = true, append(batch, c.message)
 	}
 	p.unsent = slices.Delete(p.unsent, 0, taken)
-	return batch
+	return &limiterv1.Calls{Calls: batch, Client: p.client, Stream: p.streams, Floor: p.floor}
 }
 
 func (p *pendingCalls) answer(answers []*limiterv1.Answer) {
@@ -119,6 +157,7 @@ func (p *pendingCalls) answer(answers []*limiterv1.Answer) {
 	p.lastErr = nil
 	for _, a := range answers {
 		if c := p.byID[a.GetId()]; c != nil {
+			c.ordered = a.GetOrdered()
 			p.endLocked(c, a.GetDecisions(), apiconv.Error(a.GetError()))
 		}
 	}
@@ -129,7 +168,7 @@ func (p *pendingCalls) answer(answers []*limiterv1.Answer) {
 func (p *pendingCalls) streamLost(err error) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	p.lastErr = err
+	p.lastErr, p.streams = err, p.streams+1
 	for _, c := range p.byID {
 		if errors.Is(err, ErrAccess) {
 			p.endLocked(c, nil, err)

@@ -10,6 +10,7 @@ import (
 	"time"
 
 	"github.com/ringfence-go/ringfence"
+	"github.com/ringfence-go/ringfence/internal/behalf"
 	"github.com/ringfence-go/ringfence/internal/engine"
 	"github.com/ringfence-go/ringfence/internal/request"
 	"github.com/ringfence-go/ringfence/window"
@@ -18,7 +19,7 @@ import (
 const (
 	workers   = 128
 	maxQueued = 8192
-	// maxLeases bounds the slots that can be released on the second side.
+	// maxLeases bounds the slots and receipts that can be given back on the second side.
 	maxLeases     = 1 << 16
 	secondTimeout = 5 * time.Second
 	maxSamples    = 32
@@ -114,7 +115,8 @@ func (b *backend) Do(ctx context.Context, op window.Op, req ringfence.Request) (
 
 func (b *backend) All(ctx context.Context, reqs []ringfence.Request) (ringfence.Decisions, error) {
 	ds, err := b.primary.AllowAll(ctx, reqs...)
-	if err == nil {
+	// A waiter may be denied for those ahead of it, of whom the second side knows nothing.
+	if try := behalf.TryOf(ctx); err == nil && (try == nil || ds.Allowed() && !try.Leaving) {
 		b.enqueue(job{op: window.Take, reqs: slices.Clone(reqs), primary: slices.Clone(ds)})
 	}
 	return ds, err
@@ -160,11 +162,15 @@ func (l *Limiter) mirror(ctx context.Context, j job) {
 		ds, err = l.second.AllowAll(ctx, j.reqs...)
 	} else {
 		req.Lease = l.takeLease(slot{name{req.Rule, req.Key}, req.Lease})
+		req.Receipt = l.takeLease(slot{name{req.Rule, req.Key}, req.Receipt})
 		ds[0], err = request.Do(ctx, l.second, j.op, req)
 	}
 	for i, d := range ds {
 		if d.Lease != "" && j.primary[i].Lease != "" {
 			l.keepLease(slot{name{j.reqs[i].Rule, j.reqs[i].Key}, j.primary[i].Lease}, d.Lease)
+		}
+		if d.Receipt != "" && j.primary[i].Receipt != "" {
+			l.keepLease(slot{name{j.reqs[i].Rule, j.reqs[i].Key}, j.primary[i].Receipt}, d.Receipt)
 		}
 	}
 	if j.op == window.Take {
@@ -172,7 +178,7 @@ func (l *Limiter) mirror(ctx context.Context, j job) {
 	}
 }
 
-// A slot is a lease of the primary's.
+// A slot is a lease or a receipt of the primary's.
 type slot struct {
 	name
 	lease string

@@ -224,3 +224,44 @@ func TestPreflightsPassAndMissingKeysAreLoggedOnce(t *testing.T) {
 	assert.Equal(t, []int{404, 429}, []int{get(h, "/").Code, get(h, "/").Code})
 	assert.Equal(t, 1, strings.Count(log.String(), "lacks its key"))
 }
+
+// refusing answers the first request with a Retry-After.
+type refusing struct {
+	header  http.Header
+	status  int
+	refused bool
+}
+
+func (p *refusing) RoundTrip(*http.Request) (*http.Response, error) {
+	if p.refused {
+		return &http.Response{StatusCode: http.StatusOK, Body: http.NoBody}, nil
+	}
+	p.refused = true
+	return &http.Response{StatusCode: p.status, Header: p.header, Body: http.NoBody}, nil
+}
+
+func TestTransportHeedsRetryAfter(t *testing.T) {
+	for _, c := range []struct {
+		status           int
+		retryAfter, date string
+		pause            time.Duration
+	}{
+		{429, "7", "", 7 * time.Second}, {503, "1.5", "", 1500 * time.Millisecond}, {429, "99999999999999999999", "", httplimit.MaxPause},
+		{429, "Mon, 04 Jan 2027 10:00:30 GMT", "Mon, 04 Jan 2027 10:00:00 GMT", 30 * time.Second},
+		{429, "", "", 0}, {429, "-3", "", 0}, {429, "NaN", "", 0}, {301, "7", "", 0},
+	} {
+		synctest.Test(t, func(t *testing.T) {
+			limits := limitertest.Limits("100/s")
+			n := nodetest.Start(t, node.Config{Rules: []ringfence.Rule{{Name: "total", Limits: limits}, {Name: "vendor", Limits: limits}}})
+			base := &refusing{status: c.status, header: http.Header{"Retry-After": {c.retryAfter}, "Date": {c.date}}}
+			takes := func(vendor string) time.Duration {
+				began, req := time.Now(), httptest.NewRequest(http.MethodGet, "/", nil)
+				res, err := httplimit.Transport(n, base, httplimit.Check{Rule: "total"}, httplimit.Check{Rule: "vendor", Key: httplimit.Fixed(vendor)}).RoundTrip(req)
+				require.NoError(t, err)
+				require.NoError(t, res.Body.Close())
+				return time.Since(began)
+			}
+			assert.Equal(t, []time.Duration{0, 0, c.pause}, []time.Duration{takes("a"), takes("b"), takes("a")}, c)
+		})
+	}
+}

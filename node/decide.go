@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"github.com/ringfence-go/ringfence"
+	"github.com/ringfence-go/ringfence/internal/behalf"
 	"github.com/ringfence-go/ringfence/internal/caller"
 	"github.com/ringfence-go/ringfence/internal/engine"
 	"github.com/ringfence-go/ringfence/internal/peer"
@@ -41,9 +42,21 @@ func (n *Node) do(ctx context.Context, d *ringfence.Decision, op window.Op, req 
 // block, but it may use AllowFunc again. The deadline may be zero. Bound the calls that are
 // open: a backlog of over a second gets degraded answers.
 func (n *Node) AllowFunc(req ringfence.Request, deadline time.Time, done func(ringfence.Decision, error)) {
+	n.AllowFor(behalf.Call{}, req, deadline, done)
+}
+
+// forClients adds what only limiterd needs of a node.
+type forClients struct {
+	ringfence.Limiter
+	node *Node
+}
+
+func (f forClients) AllowFor(by behalf.Call, req ringfence.Request, deadline time.Time, done func(ringfence.Decision, error)) {
+	n := f.node
 	p, ctx := n.newPending(), context.Background()
 	p.req, p.callback = req, done
 	err := n.engine.Prepare(ctx, &p.call, window.Take, &p.req)
+	p.call.OnBehalf(&by, 0)
 	patience, hurried := n.patience(ctx, deadline)
 	switch now := n.clock.now(); {
 	case err != nil || hurried && patience <= 0:
@@ -52,7 +65,7 @@ func (n *Node) AllowFunc(req ringfence.Request, deadline time.Time, done func(ri
 	case n.decideAtOnce(&p.Result, now, &p.call, false):
 		p.end()
 	default:
-		p.submit(now, patience, hurried)
+		p.submit(now, patience, hurried, false)
 	}
 }
 
@@ -74,6 +87,9 @@ func (s *store) Do(ctx context.Context, op window.Op, req ringfence.Request) (d 
 }
 
 func (s *store) All(ctx context.Context, reqs []ringfence.Request) (ringfence.Decisions, error) {
+	if try := behalf.TryOf(ctx); try != nil {
+		s.rooms.enter(try.Room)
+	}
 	return s.engine.All(ctx, reqs)
 }
 
@@ -84,7 +100,7 @@ func (n *Node) decide(ctx context.Context, c *engine.Call) error {
 		p.call = *c
 		deadline, _ := ctx.Deadline()
 		patience, hurried := n.patience(ctx, deadline)
-		p.submit(now, patience, hurried)
+		p.submit(now, patience, hurried, ctx.Done() != nil)
 		p.await(ctx)
 		res = p.Result
 		p.release()
@@ -100,7 +116,7 @@ func (n *Node) decideAtOnce(res *peer.Result, now peer.Now, c *engine.Call, mayB
 	if c.Unlimited() {
 		return true
 	}
-	ok, repeats := n.core.DecideAtOnce(res, now, &c.Query, c.Rule.Policy, c.Rule.Local)
+	ok, repeats := n.core.DecideAtOnce(res, now, &c.Query, &c.Behalf, c.Rule.Policy, c.Rule.Local)
 	if repeats > floodRepeats && mayBlock {
 		n.giveWay(now, repeats)
 	}
@@ -130,7 +146,7 @@ func (n *Node) setAnswer(ctx context.Context, c *engine.Call, res *peer.Result) 
 	default:
 		n.degraded[res.Cause].Add(1)
 	}
-	c.Verdict, c.Degraded, c.Unreached = res.Verdict, res.Cause != peer.Exact, res.Cause == peer.TimedOut
+	c.Verdict, c.Degraded, c.Unreached, c.Ordered = res.Verdict, res.Cause != peer.Exact, res.Cause == peer.TimedOut, res.Ordered
 	return nil
 }
 
@@ -166,8 +182,10 @@ func (n *Node) newPending() *pending {
 	return p
 }
 
-func (p *pending) submit(now peer.Now, patience time.Duration, hurried bool) {
-	if p.Query, p.Policy, p.timed = p.call.Query, p.call.Rule.Policy, hurried; hurried {
+func (p *pending) submit(now peer.Now, patience time.Duration, hurried, cancellable bool) {
+	p.Query, p.Policy, p.Behalf = p.call.Query, p.call.Rule.Policy, p.call.Behalf
+	p.Query.Revocable = p.Query.Op == window.Take && (p.Query.Revocable || hurried || cancellable)
+	if p.timed = hurried; hurried {
 		p.timer.Reset(patience)
 	}
 	p.node.core.Submit(now, &p.Call)

@@ -18,6 +18,7 @@ import (
 // transport's Handler.
 type network struct {
 	*timers
+	*rooms
 	node      *Node
 	port      *port.Port
 	transport *transport.Transport
@@ -26,7 +27,10 @@ type network struct {
 }
 
 // nowhere is the Outbox of a node without a socket, whose snapshot may name others.
-type nowhere struct{ *timers }
+type nowhere struct {
+	*timers
+	*rooms
+}
 
 func (nowhere) Link(cluster.Member)  {}
 func (nowhere) Unlink(peer.ID)       {}
@@ -38,7 +42,7 @@ func listen(n *Node) (_ *network, err error) {
 	if err != nil {
 		return nil, err
 	}
-	nw := &network{timers: &n.timers, node: n}
+	nw := &network{timers: &n.timers, rooms: &n.rooms, node: n}
 	if nw.port, err = port.Listen(bind); err != nil {
 		return nil, fmt.Errorf("opening the cluster port: %w", err)
 	}

@@ -23,7 +23,7 @@ import (
 	"github.com/ringfence-go/ringfence/window"
 )
 
-type limiter = ringfence.Limiter
+type limiter = request.AsyncLimiter
 
 // A Node is a [ringfence.Limiter], and is safe for concurrent use. If no exact
 // answer comes within Config.Timeout, or before the deadline of a call's context,
@@ -38,6 +38,7 @@ type Node struct {
 	engine    *engine.Engine
 	pendings  sync.Pool
 	timers    timers
+	rooms     rooms
 	snapshots *snapshots                // nil without Config.DataDir
 	degraded  [peer.Causes]atomic.Int64 // by cause
 
@@ -63,10 +64,10 @@ func Start(ctx context.Context, cfg Config) (*Node, error) {
 	if n.engine, err = engine.NewEngine(cfg.Rules, cfg.Clock, (*store)(n)); err != nil {
 		return nil, err
 	}
-	n.limiter = engine.NewLimiter((*store)(n), n.closed)
+	n.limiter = forClients{engine.NewLimiter((*store)(n), n.closed), n}
 	n.close = sync.OnceValue(n.leave)
 	n.timers.stirred = make(chan struct{}, 1)
-	var outbox protocol.Outbox = nowhere{&n.timers}
+	var outbox protocol.Outbox = nowhere{&n.timers, &n.rooms}
 	if cfg.Bind == "" {
 		n.self.Name = cmp.Or(cfg.Name, "local")
 	} else if n.network, err = listen(n); err != nil {
@@ -118,7 +119,10 @@ func (n *Node) WaitReady(ctx context.Context) error {
 }
 
 // SetRules replaces the rules and keeps every count. On an error the old rules stay.
-func (n *Node) SetRules(rules []ringfence.Rule) error { return n.engine.SetRules(rules) }
+func (n *Node) SetRules(rules []ringfence.Rule) error {
+	defer n.rooms.wakeAll()
+	return n.engine.SetRules(rules)
+}
 
 // Forget declares the absent node of that name gone for good, and accepts the
 // loss of what only it held. A minority then no longer waits for it. If that

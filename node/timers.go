@@ -5,6 +5,7 @@ import (
 	"sync/atomic"
 	"time"
 
+	"github.com/ringfence-go/ringfence/internal/cluster"
 	"github.com/ringfence-go/ringfence/internal/peer"
 	"github.com/ringfence-go/ringfence/internal/protocol"
 )
@@ -43,8 +44,14 @@ func (n *Node) every(wake <-chan struct{}, job func()) {
 }
 
 func (n *Node) tendPartitions() {
+	var epoch *cluster.Epoch
 	n.every(n.timers.stirred, func() {
+		latest := n.core.Epoch()
 		n.core.Tend(n.clock.now())
+		if n.rooms.forgetGone(); latest != epoch {
+			epoch = latest
+			n.rooms.wakeAll()
+		}
 		n.timers.untended.Store(0)
 	})
 }

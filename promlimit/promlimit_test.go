@@ -13,6 +13,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/ringfence-go/ringfence"
+	"github.com/ringfence-go/ringfence/internal/behalf"
 	"github.com/ringfence-go/ringfence/internal/request"
 	"github.com/ringfence-go/ringfence/internal/testkit/limitertest"
 	"github.com/ringfence-go/ringfence/internal/testkit/nodetest"
@@ -45,7 +46,7 @@ func TestTimedSeesTheCallsOfAStream(t *testing.T) {
 	async, ok := limiter.(request.AsyncLimiter)
 	require.True(t, ok)
 	ended := make(chan error, 1)
-	async.AllowFunc(ringfence.Request{Rule: "unknown", Key: "k"}, time.Time{}, func(_ ringfence.Decision, err error) { ended <- err })
+	async.AllowFor(behalf.Call{}, ringfence.Request{Rule: "unknown", Key: "k"}, time.Time{}, func(_ ringfence.Decision, err error) { ended <- err })
 	require.ErrorIs(t, <-ended, ringfence.ErrUnknownRule)
 	assert.Equal(t, 1, testutil.CollectAndCount(latency, "ringfence_call_duration_seconds"))
 }

@@ -77,6 +77,7 @@ func randomLimits(random *rand.Rand) (limits []ringfence.Limit) {
 		{Window: 5 * time.Millisecond}, {Window: 1500 * time.Millisecond, Buckets: 3 * random.IntN(2)},
 		{Window: time.Minute, Buckets: 6 * random.IntN(3)}, {Window: 30 * 24 * time.Hour, Buckets: 30 * random.IntN(2)},
 		{InFlight: true, Window: time.Duration(1+random.IntN(2)) * time.Second}, {Per: ringfence.Day},
+		{Window: 700 * time.Millisecond, Burst: 5 + random.Int64N(20)}, {Window: time.Hour, Burst: 5 + random.Int64N(20)},
 	} {
 		if l.Count = 5 + random.Int64N(40); random.IntN(3) == 0 {
 			limits = append(limits, l)
@@ -91,13 +92,14 @@ func randomLimits(random *rand.Rand) (limits []ringfence.Limit) {
 // parity plays seeded timelines of every operation, with changes of limits, on a
 // node and on Redis.
 func parity(t *testing.T, client redis.UniversalClient, seeds uint64) {
-	ops := []window.Op{window.Peek, window.Record, window.Refund, window.Release, window.Release, window.Renew, window.Reset}
+	ops := []window.Op{window.Peek, window.Record, window.Refund, window.Release, window.Release, window.Renew, window.Reset, window.Settle, window.Settle, window.Settle, window.Pause}
 	pauses := []time.Duration{0, 0, 0, time.Millisecond, 4 * time.Millisecond, 300 * time.Millisecond, time.Second, 20 * time.Second, 5 * time.Hour}
 	for seed := range seeds {
 		random, clock := rand.New(rand.NewPCG(seed, 0)), limitertest.NewClock(limitertest.Start())
 		n := nodetest.Start(t, node.Config{Clock: clock})
 		sides := []ringfence.Limiter{n, open(t, client, redislimit.Config{Clock: clock, Prefix: fmt.Sprint(seed), Timeout: time.Minute})}
 		limits, leases := randomLimits(random), [][2]string{{"AAAA", "AAAA"}}
+		var receipts [][2]string
 		for step := range 300 {
 			clock.Advance(pauses[random.IntN(3+int(seed)%(len(pauses)-2))])
 			if random.IntN(25) == 0 {
@@ -108,7 +110,18 @@ func parity(t *testing.T, client redis.UniversalClient, seeds uint64) {
 				op = ops[random.IntN(len(ops))]
 			}
 			req, held := ringfence.Request{Key: "k", Cost: 1 + random.Int64N(5), Limits: limits}, leases[max(0, len(leases)-1-random.IntN(4))]
-			var decisions [2]ringfence.Decision
+			var (
+				decisions [2]ringfence.Decision
+				receipt   [2]string
+			)
+			if req.Reserve, req.For = random.IntN(2) == 0, 500*time.Millisecond; len(receipts) > 0 {
+				receipt = receipts[max(0, len(receipts)-1-random.IntN(4))]
+			} else if op == window.Settle {
+				continue
+			}
+			if random.IntN(10) == 0 {
+				req.Cost = ringfence.Free
+			}
 			jointly := op == window.Take && random.IntN(4) == 0
 			other := ringfence.Request{Key: "other", Limits: []ringfence.Limit{{Count: 1 + 999*random.Int64N(2), Window: time.Hour}}}
 			for i, side := range sides {
@@ -122,14 +135,18 @@ func parity(t *testing.T, client redis.UniversalClient, seeds uint64) {
 					require.Len(t, ds, 2, err)
 					d = ds[0]
 				} else {
-					req.Lease = held[i]
+					req.Lease, req.Receipt = held[i], receipt[i]
 					d, err = request.Do(t.Context(), side, op, req)
 				}
 				require.NoError(t, err)
 				held[i], d.Lease = d.Lease, fmt.Sprint(d.Lease != "")
+				receipt[i], d.Receipt = d.Receipt, fmt.Sprint(d.Receipt != "")
 				decisions[i] = d
 			}
 			require.Equal(t, decisions[0], decisions[1], "seed %d, step %d: op %d, cost %d under %v", seed, step, op, req.Cost, limits)
+			if receipt[0] != "" {
+				receipts = append(receipts, receipt)
+			}
 			if held[0] != "" {
 				leases = append(leases, held)
 			}

@@ -43,7 +43,7 @@ func (s *store) args(q *window.Query) []any {
 	if s.cfg.Clock != nil {
 		now, leastTTL = strconv.FormatInt(int64(s.clock()), 10), testClockTTL.Milliseconds()
 	}
-	args := []any{q.Op.String(), q.Cost, now, leastTTL, q.Reserve, q.OnlyNamed, q.Receipt, strconv.FormatUint(rand.Uint64(), 36)}
+	args := []any{q.Op.String(), q.Cost, now, leastTTL, q.Reserve, q.OnlyNamed, q.Receipt, strconv.FormatUint(rand.Uint64(), 36), q.Revocable, q.Ahead, int64(q.For)}
 	for i := range q.Limits {
 		l := &q.Limits[i]
 		log := [...]string{window.Sliding: "s", window.Calendar: "p", window.Slots: "f", window.Tokens: "t"}[l.Kind] + strconv.FormatInt(l.Name, 10)

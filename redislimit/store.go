@@ -76,7 +76,9 @@ func (s *store) Decide(ctx context.Context, c *engine.Call) (err error) {
 	} else if amends && s.memory.amend(s.clock(), c) {
 		return nil
 	}
-	c.Verdict, err = s.ask(ctx, &c.Query)
+	q := c.Query
+	q.Revocable = q.Op == window.Take && (q.Revocable || ctx.Done() != nil)
+	c.Verdict, err = s.ask(ctx, &q)
 	switch c.Degraded, c.Unreached = false, false; {
 	case err == nil, errors.Is(err, ringfence.ErrClosed):
 		return err
@@ -107,8 +109,8 @@ func (s *store) ask(ctx context.Context, q *window.Query) (v window.Verdict, err
 	}
 	ctx, cancel := context.WithTimeout(ctx, patience)
 	defer cancel()
-	replies, once, keys, args := make(chan *redis.Cmd, 1), q.Op.Traits().OnceOnly, s.keys(q), s.args(q)
-	if err := s.start(ctx, func() { replies <- s.run(ctx, once, keys, args) }); err != nil {
+	replies := make(chan *redis.Cmd)
+	if err := s.start(ctx, func() { s.deliver(ctx, q, replies) }); err != nil {
 		return v, err
 	}
 	select {
@@ -122,6 +124,26 @@ func (s *store) ask(ctx context.Context, q *window.Query) (v window.Verdict, err
 		s.note(err)
 	}
 	return v, err
+}
+
+// deliver hands over Redis's reply. If the caller has gone by then, it takes an admission back.
+func (s *store) deliver(caller context.Context, q *window.Query, replies chan<- *redis.Cmd) {
+	ctx := caller
+	if q.Revocable {
+		var cancel context.CancelFunc
+		ctx, cancel = context.WithTimeout(context.WithoutCancel(caller), 2*s.cfg.Timeout)
+		defer cancel()
+	}
+	reply := s.run(ctx, q)
+	select {
+	case replies <- reply:
+	case <-caller.Done():
+		if v, err := verdictOf(reply, q); err == nil && q.Revocable && v.Receipt != "" {
+			revoke := *q
+			revoke.Op, revoke.Reserve, revoke.Receipt = window.Revoke, false, v.Receipt
+			s.run(ctx, &revoke)
+		}
+	}
 }
 
 // note records how a command ended. An error reply may be about one key only, so
@@ -159,8 +181,9 @@ func (s *store) start(ctx context.Context, command func()) error {
 // run loads the script again if Redis has lost it. A client repeats a command
 // whose reply was lost, which for a refund would create quota, so those are
 // sent in a form that it does not repeat.
-func (s *store) run(ctx context.Context, once bool, keys []string, args []any) *redis.Cmd {
-	if !once {
+func (s *store) run(ctx context.Context, q *window.Query) *redis.Cmd {
+	keys, args := s.keys(q), s.args(q)
+	if !q.Op.Traits().OnceOnly {
 		return s.script.Run(ctx, s.client, keys, args...)
 	}
 	cmd := redis.NewCmd(ctx, append([]any{"eval", s.source, len(keys), keys[0], keys[1]}, args...)...)

@@ -1,6 +1,7 @@
 package rules
 
 import (
+	"errors"
 	"fmt"
 	"strings"
 
@@ -35,6 +36,13 @@ func readLimit(v yamlfile.Value) (l ringfence.Limit, err error) {
 	asText := func(text string) (string, error) { return text, nil }
 	err = v.Read("a limit", yamlfile.Fields{
 		"count": into(&f.Count, "count", ringfence.ParseCount), "window": into(&f.Window, "window", ringfence.ParseWindow),
+		"burst": into(&f.Burst, "burst", func(text string) (int64, error) {
+			n, err := ringfence.ParseCount(text)
+			if err != nil || n < 1 {
+				return 0, errors.New("burst must be a whole number, 1 or more")
+			}
+			return n, nil
+		}),
 		"per": into(&f.Per, "per", asText), "zone": into(&f.Zone, "zone", asText),
 		"in_flight": into(&f.InFlight, "in_flight", ringfence.ParseCount), "lease": into(&f.Lease, "lease", ringfence.ParseWindow),
 		"buckets": into(&f.Buckets, "buckets", func(text string) (int64, error) {

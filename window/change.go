@@ -15,7 +15,7 @@ const (
 	admit               // add cost at time
 	reserve             // the same, with a receipt
 	settle              // set the cost of mark's admission
-	refund              // remove cost, after passing over skip
+	refund              // remove cost, after passing over skip; a bucket refills skip microseconds later
 	floor               // hide all so far from view
 	wipe                // remove everything
 	verbCount
@@ -86,13 +86,14 @@ func (l *log) act(c *change, isBucket bool) {
 		}
 	case settle:
 		l.charged += max(0, c.cost-c.mark.cost)
-		l.settle(c.mark, c.cost)
+		l.settle(c.at, c.mark, c.cost)
 	case refund:
 		if isBucket {
+			// It may have been in the balance whenever that was lowest.
 			for i, b := range l.openBlocks() {
-				l.more.open[i].lowest = min(b.lowest, max(0, l.owed(c.at)-1-c.cost))
+				l.more.open[i].lowest = max(min(0, b.lowest), b.lowest-c.cost)
 			}
-			l.takeTokens(-c.cost)
+			l.giveTokens(c.at, c.cost, Micros(c.skip))
 		} else {
 			l.remove(c.skip, c.cost)
 		}

@@ -47,7 +47,7 @@ func (t *Table) ApplyInto(v *Verdict, now Micros, q *Query, patch *[]byte) {
 func (t *Table) admitPlainly(v *Verdict, rec *record, now Micros, q *Query, patch *wire.Buffer) bool {
 	l, limit := &rec.first, &q.Limits[0]
 	h, at, r := l.header, now-l.skew, &l.newest
-	if q.Op != Take || q.Reserve || q.Cost == 0 || len(q.Limits) > 1 || limit.Kind != Sliding || limit.Grain != 0 || h == nil || len(h.views) != 1 ||
+	if q.Op != Take || q.Reserve || q.Cost == 0 || q.Ahead != 0 || len(q.Limits) > 1 || limit.Kind != Sliding || limit.Grain != 0 || h == nil || len(h.views) != 1 ||
 		h.views[0] != limit.view() || h.author != t.author || r.tail <= at-limit.Window || r.tail > at || l.charged > maxCost || !l.isPlain() {
 		return false
 	}
@@ -66,6 +66,11 @@ func (t *Table) admitPlainly(v *Verdict, rec *record, now Micros, q *Query, patc
 		if patch != nil {
 			l.appendChange(patch, version, &change{verb: admit, at: at, time: at, cost: q.Cost})
 		}
+		if q.Revocable {
+			t.scratch = t.scratch[:0]
+			t.stub(l, at, q.Cost).append(&t.scratch)
+			v.Receipt = string(t.scratch)
+		}
 	}
 	t.grow(l.bytes() - before)
 	return v.Allowed
@@ -73,7 +78,7 @@ func (t *Table) admitPlainly(v *Verdict, rec *record, now Micros, q *Query, patc
 
 func (l *log) isPlain() bool {
 	x := l.more
-	return x == nil || x.older != nil && x.mergeID == 0 && len(x.earlier)+len(x.notes)+len(x.open) == 0
+	return x == nil || x.older != nil && x.next == nil && x.mergeID == 0 && len(x.earlier)+len(x.notes)+len(x.open) == 0
 }
 
 // write makes a change as this table's author, to the log that is to have a header like the given one.
@@ -109,6 +114,7 @@ type step struct {
 	patch    *wire.Buffer
 	wrote    bool
 	readings [MaxLimits]reading // by limit
+	paused   Micros             // for how much longer
 	receipt  wire.Buffer
 }
 
@@ -123,11 +129,13 @@ func (st *step) run(q *Query) Verdict {
 		st.free(q)
 	case q.Op == Renew:
 		return st.renew(q)
-	case q.Op == Peek, q.Op == Take && !st.fits(q, q.Cost):
+	case q.Op == Pause:
+		st.pause(q)
+	case q.Op == Peek, q.Op == Take && !st.fits(q, q.Ahead+q.Cost):
 		if q.Op == Take || q.Reserve {
 			st.rename(q)
 		}
-		return st.judge(q, q.Cost)
+		return st.judge(q, q.Ahead+q.Cost)
 	default:
 		st.charge(q)
 	}
@@ -145,6 +153,7 @@ func (st *step) find(limit *Limit) *log {
 }
 
 func (st *step) read(q *Query) {
+	st.paused = st.pausedFor()
 	for i := range q.Limits {
 		st.readings[i] = st.find(&q.Limits[i]).read(st.now, &q.Limits[i])
 	}
@@ -205,7 +214,9 @@ func (st *step) chargeLog(q *Query, limit *Limit, h *header) {
 	case Slots:
 		c.time = limit.Window
 	case Tokens:
-		c.time = limit.Length() + receiptGrace
+		if q.Reserve {
+			c.time = limit.Length() + receiptGrace
+		}
 	default:
 	}
 	if q.Reserve || limit.Kind == Slots {
@@ -213,6 +224,8 @@ func (st *step) chargeLog(q *Query, limit *Limit, h *header) {
 	}
 	if l := st.write(h, c); c.verb == reserve {
 		mark{l.writerID, l.edits, st.now - l.skew + c.time, q.Cost}.append(&st.receipt)
+	} else if q.Revocable {
+		st.table.stub(l, st.now-l.skew+c.time, q.Cost).append(&st.receipt)
 	}
 }
 

@@ -3,7 +3,12 @@ package window
 import "slices"
 
 func (st *step) free(q *Query) {
+	if q.Op == Refund || q.Op == Reset {
+		st.table.blindFrees++
+	}
 	switch {
+	case q.Op == Revoke:
+		st.revoke(q)
 	case q.Op == Refund:
 		st.refund(q)
 	case q.Op == Settle:

@@ -85,3 +85,12 @@ func TestLongLogIsAmendedAsAPlainList(t *testing.T) {
 		}
 	}
 }
+
+func TestReceiptThatHasEndedStaysClosedUnderALongerWindow(t *testing.T) {
+	table, short, long := window.NewTable(0), take("k", 10, 5*window.Second), take("k", 10, 3600*window.Second)
+	short.Reserve = true
+	ended := table.Apply(1*window.Second, short, nil)
+	table.Apply(4*window.Second, short, nil)
+	table.Apply(7*window.Second, long, nil)
+	assert.EqualValues(t, 8, table.Apply(8*window.Second, doing(window.Undo, long, ended.Receipt), nil).Remaining)
+}

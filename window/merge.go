@@ -50,7 +50,7 @@ func (rec *record) follow(now Micros, p *changePiece) bool {
 	if p.verb >= verbCount || !inStep && l.has(p) {
 		return l.has(p)
 	}
-	if !inStep && !(p.restart && (l == nil || l.expiry() <= now)) {
+	if !inStep && (!p.restart || l != nil && l.expiry() > now) {
 		return false
 	}
 	if p.restart {

@@ -16,6 +16,8 @@ const (
 	Undo              // free all that a receipt names
 	Refund            // free the cost of the oldest admissions
 	Reset             // free everything
+	Revoke            // Undo, for an admission that was only Revocable
+	Pause             // deny everything for a while
 )
 
 // Traits say how an operation is to be treated.
@@ -25,7 +27,7 @@ type Traits struct {
 	Judges bool
 	// Names means that the key learns which windows it is now counted over.
 	Names bool
-	// Amends means that it changes what was charged before, so only a holder of that can answer.
+	// Amends means that it changes what the holders have, so that only they can answer.
 	Amends bool
 	// Frees means that it can give quota back.
 	Frees bool
@@ -56,6 +58,10 @@ func (op Op) Traits() Traits {
 		return Traits{Name: "refund", Amends: true, Frees: true, OnceOnly: true}
 	case Reset:
 		return Traits{Name: "reset", Amends: true, Frees: true, OnceOnly: true}
+	case Revoke:
+		return Traits{Name: "revoke", Amends: true, Frees: true, OnceOnly: true}
+	case Pause:
+		return Traits{Name: "pause", Amends: true}
 	}
 	return Traits{}
 }

@@ -14,6 +14,9 @@ const (
 	fieldReserve = iota + 1
 	fieldOnlyNamed
 	fieldReceipt
+	fieldRevocable
+	fieldAhead
+	fieldFor
 )
 
 // Append encodes the query.
@@ -36,6 +39,9 @@ func (q *Query) Append(b *wire.Buffer) {
 	b.Flag(fieldReserve, q.Reserve)
 	b.Flag(fieldOnlyNamed, q.OnlyNamed)
 	b.TextField(fieldReceipt, q.Receipt)
+	b.Flag(fieldRevocable, q.Revocable)
+	b.UintField(fieldAhead, uint64(q.Ahead))
+	b.UintField(fieldFor, uint64(q.For))
 }
 
 // Decode undoes Append. The query reuses the memory of its limits, and its
@@ -52,7 +58,7 @@ func (q *Query) Decode(data []byte) error {
 		if l.Window == 0 || l.Count == 0 {
 			r.Fail()
 		}
-		q.Limits, known = append(q.Limits, l), known && l.Kind < kindCount
+		q.Limits, known = append(q.Limits, l), known && l.Kind < pauses
 	}
 	if len(q.Limits) == 0 {
 		r.Fail()
@@ -65,6 +71,12 @@ func (q *Query) Decode(data []byte) error {
 			q.OnlyNamed = true
 		case fieldReceipt:
 			q.Receipt = f.Text()
+		case fieldRevocable:
+			q.Revocable = true
+		case fieldAhead:
+			q.Ahead = int64(min(f.Uint, maxCost))
+		case fieldFor:
+			q.For = Micros(min(f.Uint, maxSpan))
 		}
 	}
 	if r.Err() == nil && !known {

@@ -37,7 +37,7 @@ func readTime(r *wire.Reader) Micros {
 
 func readUint32(r *wire.Reader) uint32 { return uint32(r.UpTo(math.MaxUint32)) }
 
-// maxBlocks is a quarter of a megabyte. Past it the oldest receipts keep their estimates.
+// maxBlocks is a third of a megabyte. Past it the oldest receipts keep their estimates.
 const maxBlocks = 6000
 
 // A receiptBlock has a bit for each of 64 serial numbers of one writer, from first on.
@@ -48,8 +48,12 @@ type receiptBlock struct {
 	newest Micros
 	// shift converts a mark's time, if the block came from a log on another clock.
 	shift Micros
-	// lowest is for a token bucket, in which each receipt has a block to itself.
-	lowest int64
+	// Marks through this time of theirs have ended, though a longer window has been named since.
+	ended Micros
+	// lowest is for a token bucket, in which each receipt has a block to itself. Of the
+	// last of those tokens, as much had come back as does in lowestPart.
+	lowest     int64
+	lowestPart Micros
 }
 
 func (l *log) openBlocks() []receiptBlock {
@@ -77,7 +81,7 @@ func (l *log) holds(at Micros, m mark) bool {
 	} else if l.header.kind == Tokens {
 		return l.more.open[i].newest > at
 	}
-	return m.time+l.more.open[i].shift > l.horizon(at)
+	return m.time > l.more.open[i].ended && m.time+l.more.open[i].shift > l.horizon(at)
 }
 
 func (l *log) openReceipt(m mark) {
@@ -100,14 +104,14 @@ func (l *log) addBlocks(blocks ...receiptBlock) {
 }
 
 // settle closes a mark, and sets the cost of its admission.
-func (l *log) settle(m mark, cost int64) {
+func (l *log) settle(at Micros, m mark, cost int64) {
 	i := l.findOpen(m)
 	if i < 0 {
 		return
 	}
 	x, by := l.more, min(cost-m.cost, max(0, maxCost-l.total()))
 	if time := m.time + x.open[i].shift; l.header.kind == Tokens {
-		l.settleTokens(i, by)
+		l.settleTokens(at, i, by)
 	} else if by != 0 {
 		l.adjust(time, by)
 		for j, n := range x.notes {
@@ -149,4 +153,6 @@ func (t *Table) Holds(now Micros, q *Query) bool {
 }
 
 // touches says which marks of a receipt an operation is for.
-func (op Op) touches(kind Kind) bool { return op == Undo || (op == Settle) != (kind == Slots) }
+func (op Op) touches(kind Kind) bool {
+	return op == Undo || op == Revoke || (op == Settle) != (kind == Slots)
+}

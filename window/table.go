@@ -4,6 +4,8 @@ import (
 	"hash/maphash"
 	"math"
 	"sync/atomic"
+
+	"github.com/ringfence-go/ringfence/internal/wire"
 )
 
 const (
@@ -35,22 +37,25 @@ type Table struct {
 	slots []uint64
 	seed  maphash.Seed
 
-	author    Author
-	lastID    uint32
-	headers   headers
-	unsaved   bool
-	rules     ruleNames
-	bytes     int
-	account   *atomic.Int64
-	sweepDue  Micros // no key expires before this
-	sweepRest Micros // no scan starts before this
-	sweepLeft int    // records that the running scan has yet to see
+	author Author
+	lastID uint32
+	// blindFrees counts refunds and resets, after which no stub is good.
+	blindFrees uint32
+	scratch    wire.Buffer
+	headers    headers
+	unsaved    bool
+	rules      ruleNames
+	bytes      int
+	account    *atomic.Int64
+	sweepDue   Micros // no key expires before this
+	sweepRest  Micros // no scan starts before this
+	sweepLeft  int    // records that the running scan has yet to see
 }
 
 // NewTable returns an empty table whose author is anonymous. It numbers its writers from
 // the given value on, which must be random if the table is ever merged with another.
 func NewTable(firstID uint32) *Table {
-	return &Table{seed: maphash.MakeSeed(), lastID: firstID, sweepDue: math.MaxInt64}
+	return &Table{seed: maphash.MakeSeed(), lastID: firstID, blindFrees: firstID, sweepDue: math.MaxInt64}
 }
 
 // Author is who writes the table's logs now.

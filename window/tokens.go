@@ -61,12 +61,11 @@ func (l *log) timeToOwe(at Micros, f refill, room int64) Micros {
 func (l *log) drain(at Micros, f refill) {
 	r, old, balance := &l.newest, l.header.refill, l.balance(at)
 	for i, b := range l.openBlocks() {
-		if balance > 0 {
-			l.more.open[i].lowest = min(b.lowest, balance-1)
-		} else {
+		if balance <= 0 {
 			l.more.open[i].lowest = max(min(b.lowest, 0)+balance, -maxCost)
 		}
 	}
+	l.noteBalance(at)
 	if l.more != nil {
 		l.more.open = shrunk(slices.DeleteFunc(l.more.open, func(b receiptBlock) bool { return b.newest <= at }))
 	}
@@ -78,6 +77,22 @@ func (l *log) drain(at Micros, f refill) {
 	}
 }
 
+func (l *log) noteBalance(at Micros) {
+	for i, b := range l.openBlocks() {
+		f, elapsed := l.header.refill, max(0, at-l.newest.head)
+		owed, part := l.owed(at), max(0, elapsed-f.timeFor(f.tokensIn(elapsed)))
+		if owed < b.lowest || owed == b.lowest && part > b.lowestPart {
+			l.more.open[i].lowest, l.more.open[i].lowestPart = owed, part
+		}
+	}
+}
+
+// giveTokens gives back an amount, less what comes back in a part of a token's time.
+func (l *log) giveTokens(at Micros, amount int64, part Micros) {
+	l.newest.head = min(at, l.newest.head+part)
+	l.takeTokens(-amount)
+}
+
 // takeTokens gives some back if the amount is negative.
 func (l *log) takeTokens(amount int64) {
 	r := &l.newest
@@ -86,7 +101,7 @@ func (l *log) takeTokens(amount int64) {
 }
 
 // settleTokens changes the cost of the admission with the i-th open receipt, as if at its time.
-func (l *log) settleTokens(i int, by int64) {
+func (l *log) settleTokens(at Micros, i int, by int64) {
 	open := l.more.open
 	lowest := open[i].lowest
 	if by >= 0 {
@@ -97,13 +112,16 @@ func (l *log) settleTokens(i int, by int64) {
 		l.takeTokens(by - spilled)
 		return
 	}
-	back := min(-by, max(0, lowest))
+	back, part := min(-by, max(0, lowest)), Micros(0)
+	if back > 0 && back == lowest {
+		part = open[i].lowestPart
+	}
 	for j, b := range open {
 		if j > i && b.lowest > 0 {
 			open[j].lowest = max(0, b.lowest-back)
-		} else if back > 0 {
-			open[j].lowest = min(b.lowest, lowest-back)
+		} else if back > 0 && lowest-back <= b.lowest {
+			open[j].lowest, open[j].lowestPart = lowest-back, max(b.lowestPart, open[i].lowestPart)
 		}
 	}
-	l.takeTokens(-back)
+	l.giveTokens(at, back, part)
 }

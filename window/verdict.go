@@ -1,5 +1,7 @@
 package window
 
+import "slices"
+
 func (st *step) left(q *Query, i int) int64 { return q.Limits[i].Capacity() - st.readings[i].used }
 
 func (st *step) fits(q *Query, cost int64) bool {
@@ -8,7 +10,7 @@ func (st *step) fits(q *Query, cost int64) bool {
 			return false
 		}
 	}
-	return true
+	return st.paused == 0
 }
 
 func (st *step) judge(q *Query, cost int64) (v Verdict) {
@@ -17,13 +19,40 @@ func (st *step) judge(q *Query, cost int64) (v Verdict) {
 	}
 	for i := range q.Limits {
 		if limit := &q.Limits[i]; st.left(q, i) < cost {
-			if wait := st.readings[i].waitFor(st.now, limit, limit.Capacity()-cost); wait > v.RetryAfter {
+			if wait := st.readings[i].waitInLine(st.now, limit, cost, q.Ahead > 0); wait > v.RetryAfter {
 				v.Tightest, v.RetryAfter = uint8(i), wait
 			}
 		}
 	}
-	st.describe(&v, q)
+	// The end of a pause is known, as that of a slot is not.
+	if st.paused > 0 && q.Limits[v.Tightest].Kind == Slots {
+		v.Tightest, v.RetryAfter = uint8(max(0, slices.IndexFunc(q.Limits, func(l Limit) bool { return l.Kind != Slots }))), 0
+	}
+	if st.describe(&v, q); st.paused > 0 {
+		v.Remaining, v.RetryAfter, v.ResetAfter = 0, max(v.RetryAfter, st.paused), max(v.ResetAfter, st.paused)
+	}
 	return v
+}
+
+// waitInLine is the least time until a cost that does not fit has been admitted. If it is
+// that of several calls, it may take several windows.
+func (r reading) waitInLine(now Micros, limit *Limit, cost int64, several bool) (wait Micros) {
+	capacity := limit.Capacity()
+	switch {
+	case cost <= capacity || !several:
+		return r.waitFor(now, limit, capacity-cost)
+	case limit.Kind == Tokens && r.used == 0:
+		return limit.refill().timeFor(cost - capacity)
+	case limit.Kind == Tokens:
+		return r.log.timeToOwe(now-r.log.skew, limit.refill(), capacity-cost)
+	}
+	windows := (cost - 1) / capacity
+	if room := (windows+1)*capacity - cost; r.used > room {
+		wait = r.waitFor(now, limit, room)
+	} else {
+		wait = -limit.Elapsed
+	}
+	return wait + min(Micros(windows), maxSpan/limit.Length())*limit.Length()
 }
 
 func (st *step) admission(q *Query) (v Verdict) {

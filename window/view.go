@@ -96,6 +96,9 @@ func (l *log) keepFor(at Micros, views []view) {
 
 func (l *log) setHeader(at Micros, h *header) {
 	before := l.header
+	for i, b := range l.openBlocks() {
+		l.more.open[i].ended = max(b.ended, l.horizon(at)-b.shift)
+	}
 	if l.header = h; before == nil {
 		return
 	}

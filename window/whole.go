@@ -47,7 +47,7 @@ func (l *log) appendWhole(b *wire.Buffer, now Micros) {
 			field(fieldNote, int64(n.window), int64(n.grain), int64(n.keptUntil), int64(n.floorUntil), int64(n.floorAt), n.hidden)
 		}
 		for _, o := range x.open {
-			field(fieldBlock, int64(o.writerID), int64(o.first), int64(o.bits), int64(o.newest-at), int64(o.shift), o.lowest)
+			field(fieldBlock, int64(o.writerID), int64(o.first), int64(o.bits), int64(o.newest-at), int64(o.shift), int64(o.ended), o.lowest, int64(o.lowestPart))
 		}
 		b.UintField(fieldKeptFor, uint64(max(0, x.keepUntil-at)))
 		b.UintField(fieldMergeID, uint64(x.mergeID))
@@ -111,7 +111,7 @@ func (l *log) readField(at Micros, f wire.Field, r *wire.Reader) {
 		n := note{view{Micros(within(0, maxSpan)), Micros(within(0, maxSpan))}, readTime(r), readTime(r), readTime(r), within(0, 4*maxCost)}
 		l.extras().notes = append(l.extras().notes, n)
 	case f.Number == fieldBlock:
-		l.addBlocks(receiptBlock{uint32(r.Int()), uint32(r.Int()), uint64(r.Int()), at + readTime(r), readTime(r), within(-maxCost, maxCost)})
+		l.addBlocks(receiptBlock{uint32(r.Int()), uint32(r.Int()), uint64(r.Int()), at + readTime(r), readTime(r), readTime(r), within(-maxCost, maxCost), Micros(within(0, maxSpan))})
 	case f.Number == fieldKeptFor:
 		l.keepUntil(at + Micros(min(f.Uint, 4*maxSpan)))
 	case f.Number == fieldMergeID:

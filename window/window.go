@@ -40,6 +40,7 @@ const (
 	Calendar             // until its period ends
 	Slots                // until it is released, or its lease ends
 	Tokens               // until the bucket has refilled by as much
+	pauses               // no limit has this kind of log
 	kindCount
 )
 
@@ -56,8 +57,14 @@ type Limit struct {
 	Elapsed Micros
 	// Burst is how many tokens a bucket holds.
 	Burst int64
-	// Name tells apart the calendar periods of one key, and its token buckets.
+	// Name tells apart the token buckets of one key, and its calendar periods. For those,
+	// the last two bits say whether it is a day, a week or a month.
 	Name int64
+}
+
+// SameRule reports whether two limits are the same, but for the date.
+func (l Limit) SameRule(o Limit) bool {
+	return l == o || l.Kind == Calendar && o.Kind == Calendar && l.Count == o.Count && l.Name&3 == o.Name&3
 }
 
 // Capacity is the most that the limit admits at once.
@@ -93,10 +100,16 @@ type Query struct {
 	Reserve bool
 	// OnlyNamed keeps a Reset from the key's other limits.
 	OnlyNamed bool
+	// Revocable asks for a receipt that is good for Revoke, and takes no memory.
+	Revocable bool
 	Rule, Key string
 	Cost      int64
-	Limits    []Limit
-	Receipt   string
+	// Ahead is cost that must fit as well, for others who have waited longer.
+	Ahead int64
+	// For is the length of a Pause.
+	For     Micros
+	Limits  []Limit
+	Receipt string
 }
 
 // AsPeek returns the query as a Peek that changes nothing.

@@ -36,20 +36,24 @@ const (
 	Call_OP_RESET       Call_Op = 6
 	Call_OP_RELEASE     Call_Op = 7
 	Call_OP_RENEW       Call_Op = 8
+	Call_OP_SETTLE      Call_Op = 9
+	Call_OP_PAUSE       Call_Op = 10
 )
 
 // Enum value maps for Call_Op.
 var (
 	Call_Op_name = map[int32]string{
-		0: "OP_UNSPECIFIED",
-		1: "OP_ALLOW",
-		2: "OP_ALLOW_ALL",
-		3: "OP_PEEK",
-		4: "OP_RECORD",
-		5: "OP_REFUND",
-		6: "OP_RESET",
-		7: "OP_RELEASE",
-		8: "OP_RENEW",
+		0:  "OP_UNSPECIFIED",
+		1:  "OP_ALLOW",
+		2:  "OP_ALLOW_ALL",
+		3:  "OP_PEEK",
+		4:  "OP_RECORD",
+		5:  "OP_REFUND",
+		6:  "OP_RESET",
+		7:  "OP_RELEASE",
+		8:  "OP_RENEW",
+		9:  "OP_SETTLE",
+		10: "OP_PAUSE",
 	}
 	Call_Op_value = map[string]int32{
 		"OP_UNSPECIFIED": 0,
@@ -61,6 +65,8 @@ var (
 		"OP_RESET":       6,
 		"OP_RELEASE":     7,
 		"OP_RENEW":       8,
+		"OP_SETTLE":      9,
+		"OP_PAUSE":       10,
 	}
 )
 
@@ -97,7 +103,7 @@ type Request struct {
 	Rule  string                 `protobuf:"bytes,1,opt,name=rule,proto3" json:"rule,omitempty"`
 	// Whose quota it is. From 1 to 1024 bytes.
 	Key string `protobuf:"bytes,2,opt,name=key,proto3" json:"key,omitempty"`
-	// How much to spend. Zero means 1.
+	// How much to spend. Zero means 1, unless `free` is set.
 	Cost int64 `protobuf:"varint,3,opt,name=cost,proto3" json:"cost,omitempty"`
 	// If given, these replace the rule's limits and overrides for this call, and
 	// the rule need not be declared. At most 8.
@@ -109,7 +115,15 @@ type Request struct {
 	// In place of `key`, for one that is not UTF-8.
 	RawKey []byte `protobuf:"bytes,7,opt,name=raw_key,json=rawKey,proto3" json:"raw_key,omitempty"`
 	// Treats the rule as a shadow for this call.
-	Shadow        bool `protobuf:"varint,8,opt,name=shadow,proto3" json:"shadow,omitempty"`
+	Shadow bool `protobuf:"varint,8,opt,name=shadow,proto3" json:"shadow,omitempty"`
+	// In place of `cost`, for a cost of 0.
+	Free bool `protobuf:"varint,9,opt,name=free,proto3" json:"free,omitempty"`
+	// For Allow and AllowAll: asks for a receipt, because the cost is an estimate.
+	Reserve bool `protobuf:"varint,10,opt,name=reserve,proto3" json:"reserve,omitempty"`
+	// For Settle: the receipt that a decision gave.
+	Receipt string `protobuf:"bytes,11,opt,name=receipt,proto3" json:"receipt,omitempty"`
+	// For Pause.
+	PauseFor      *durationpb.Duration `protobuf:"bytes,12,opt,name=pause_for,json=pauseFor,proto3" json:"pause_for,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -200,6 +214,34 @@ func (x *Request) GetShadow() bool {
 	return false
 }
 
+func (x *Request) GetFree() bool {
+	if x != nil {
+		return x.Free
+	}
+	return false
+}
+
+func (x *Request) GetReserve() bool {
+	if x != nil {
+		return x.Reserve
+	}
+	return false
+}
+
+func (x *Request) GetReceipt() string {
+	if x != nil {
+		return x.Receipt
+	}
+	return ""
+}
+
+func (x *Request) GetPauseFor() *durationpb.Duration {
+	if x != nil {
+		return x.PauseFor
+	}
+	return nil
+}
+
 // From 1 to 100 requests.
 type Requests struct {
 	state    protoimpl.MessageState `protogen:"open.v1"`
@@ -268,7 +310,9 @@ type Limit struct {
 	// Where its days begin, like "Europe/Berlin". Empty means UTC.
 	Zone string `protobuf:"bytes,5,opt,name=zone,proto3" json:"zone,omitempty"`
 	// Counts an admission until it is released. `window` is then the lease.
-	InFlight      bool `protobuf:"varint,6,opt,name=in_flight,json=inFlight,proto3" json:"in_flight,omitempty"`
+	InFlight bool `protobuf:"varint,6,opt,name=in_flight,json=inFlight,proto3" json:"in_flight,omitempty"`
+	// Makes a token bucket that holds so many, and gets `count` back in each `window`.
+	Burst         int64 `protobuf:"varint,7,opt,name=burst,proto3" json:"burst,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -345,6 +389,13 @@ func (x *Limit) GetInFlight() bool {
 	return false
 }
 
+func (x *Limit) GetBurst() int64 {
+	if x != nil {
+		return x.Burst
+	}
+	return 0
+}
+
 // Describes the tightest of the request's limits. An empty message is a denial.
 type Decision struct {
 	state   protoimpl.MessageState `protogen:"open.v1"`
@@ -368,8 +419,10 @@ type Decision struct {
 	// The tightest limit is on calls in flight, so waits are the longest they can be.
 	InFlight bool `protobuf:"varint,10,opt,name=in_flight,json=inFlight,proto3" json:"in_flight,omitempty"`
 	// Names the slot that was acquired, and says how long it lasts unless renewed.
-	Lease         string               `protobuf:"bytes,11,opt,name=lease,proto3" json:"lease,omitempty"`
-	LeaseFor      *durationpb.Duration `protobuf:"bytes,12,opt,name=lease_for,json=leaseFor,proto3" json:"lease_for,omitempty"`
+	Lease    string               `protobuf:"bytes,11,opt,name=lease,proto3" json:"lease,omitempty"`
+	LeaseFor *durationpb.Duration `protobuf:"bytes,12,opt,name=lease_for,json=leaseFor,proto3" json:"lease_for,omitempty"`
+	// Names the admission, if the request had `reserve`.
+	Receipt       string `protobuf:"bytes,13,opt,name=receipt,proto3" json:"receipt,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -486,6 +539,13 @@ func (x *Decision) GetLeaseFor() *durationpb.Duration {
 		return x.LeaseFor
 	}
 	return nil
+}
+
+func (x *Decision) GetReceipt() string {
+	if x != nil {
+		return x.Receipt
+	}
+	return ""
 }
 
 type Decisions struct {
@@ -695,8 +755,15 @@ func (x *Error) GetMessage() string {
 
 // At most 1,024 calls of a stream are worked on at once.
 type Calls struct {
-	state         protoimpl.MessageState `protogen:"open.v1"`
-	Calls         []*Call                `protobuf:"bytes,1,rep,name=calls,proto3" json:"calls,omitempty"`
+	state protoimpl.MessageState `protogen:"open.v1"`
+	Calls []*Call                `protobuf:"bytes,1,rep,name=calls,proto3" json:"calls,omitempty"`
+	// A client that sets these three may repeat a call on another node within 5 s, under
+	// the same id, and is charged once. Its ids must rise, and stay below 2^55.
+	// `client` is random and not zero, and `stream` counts its connections.
+	Client uint64 `protobuf:"fixed64,2,opt,name=client,proto3" json:"client,omitempty"`
+	Stream uint64 `protobuf:"varint,3,opt,name=stream,proto3" json:"stream,omitempty"`
+	// All calls with lower ids have ended.
+	Floor         uint64 `protobuf:"varint,4,opt,name=floor,proto3" json:"floor,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -738,6 +805,27 @@ func (x *Calls) GetCalls() []*Call {
 	return nil
 }
 
+func (x *Calls) GetClient() uint64 {
+	if x != nil {
+		return x.Client
+	}
+	return 0
+}
+
+func (x *Calls) GetStream() uint64 {
+	if x != nil {
+		return x.Stream
+	}
+	return 0
+}
+
+func (x *Calls) GetFloor() uint64 {
+	if x != nil {
+		return x.Floor
+	}
+	return 0
+}
+
 type Call struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// The client's to choose. It comes back with the answer.
@@ -746,7 +834,14 @@ type Call struct {
 	// Exactly one, but for OP_ALLOW_ALL. None may wait.
 	Requests []*Request `protobuf:"bytes,3,rep,name=requests,proto3" json:"requests,omitempty"`
 	// How long the caller will wait. Unset leaves it to the server's timeout.
-	Timeout       *durationpb.Duration `protobuf:"bytes,4,opt,name=timeout,proto3" json:"timeout,omitempty"`
+	Timeout *durationpb.Duration `protobuf:"bytes,4,opt,name=timeout,proto3" json:"timeout,omitempty"`
+	// An earlier stream may have carried this call.
+	Again bool `protobuf:"varint,5,opt,name=again,proto3" json:"again,omitempty"`
+	// An admission gets a receipt, in case the caller has gone by then. Settling it takes
+	// the admission back, and must not be repeated.
+	Revocable bool `protobuf:"varint,6,opt,name=revocable,proto3" json:"revocable,omitempty"`
+	// For OP_ALLOW_ALL, from a client that names itself.
+	Try           *Try `protobuf:"bytes,7,opt,name=try,proto3" json:"try,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -809,16 +904,167 @@ func (x *Call) GetTimeout() *durationpb.Duration {
 	return nil
 }
 
+func (x *Call) GetAgain() bool {
+	if x != nil {
+		return x.Again
+	}
+	return false
+}
+
+func (x *Call) GetRevocable() bool {
+	if x != nil {
+		return x.Revocable
+	}
+	return false
+}
+
+func (x *Call) GetTry() *Try {
+	if x != nil {
+		return x.Try
+	}
+	return nil
+}
+
+// One attempt of a waiter, which is admitted if there is room for it and for all who have
+// waited longer. Otherwise it asks again after `retry_after`, or when it is woken.
+type Try struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// Names the waiter among the client's. Not zero.
+	Waiter uint64 `protobuf:"varint,1,opt,name=waiter,proto3" json:"waiter,omitempty"`
+	// How long it has waited.
+	Age *durationpb.Duration `protobuf:"bytes,2,opt,name=age,proto3" json:"age,omitempty"`
+	// One per request.
+	Claims []*Claim `protobuf:"bytes,3,rep,name=claims,proto3" json:"claims,omitempty"`
+	// It only gives up its places.
+	Leaving       bool `protobuf:"varint,4,opt,name=leaving,proto3" json:"leaving,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Try) Reset() {
+	*x = Try{}
+	mi := &file_limiterv1_limiter_proto_msgTypes[10]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Try) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Try) ProtoMessage() {}
+
+func (x *Try) ProtoReflect() protoreflect.Message {
+	mi := &file_limiterv1_limiter_proto_msgTypes[10]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Try.ProtoReflect.Descriptor instead.
+func (*Try) Descriptor() ([]byte, []int) {
+	return file_limiterv1_limiter_proto_rawDescGZIP(), []int{10}
+}
+
+func (x *Try) GetWaiter() uint64 {
+	if x != nil {
+		return x.Waiter
+	}
+	return 0
+}
+
+func (x *Try) GetAge() *durationpb.Duration {
+	if x != nil {
+		return x.Age
+	}
+	return nil
+}
+
+func (x *Try) GetClaims() []*Claim {
+	if x != nil {
+		return x.Claims
+	}
+	return nil
+}
+
+func (x *Try) GetLeaving() bool {
+	if x != nil {
+		return x.Leaving
+	}
+	return false
+}
+
+type Claim struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// The longest wait for which it wants a place in this key's line.
+	Patience *durationpb.Duration `protobuf:"bytes,1,opt,name=patience,proto3" json:"patience,omitempty"`
+	// The cost of the client's earlier waiters, for a server that keeps no order.
+	Ahead         int64 `protobuf:"varint,2,opt,name=ahead,proto3" json:"ahead,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Claim) Reset() {
+	*x = Claim{}
+	mi := &file_limiterv1_limiter_proto_msgTypes[11]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Claim) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Claim) ProtoMessage() {}
+
+func (x *Claim) ProtoReflect() protoreflect.Message {
+	mi := &file_limiterv1_limiter_proto_msgTypes[11]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Claim.ProtoReflect.Descriptor instead.
+func (*Claim) Descriptor() ([]byte, []int) {
+	return file_limiterv1_limiter_proto_rawDescGZIP(), []int{11}
+}
+
+func (x *Claim) GetPatience() *durationpb.Duration {
+	if x != nil {
+		return x.Patience
+	}
+	return nil
+}
+
+func (x *Claim) GetAhead() int64 {
+	if x != nil {
+		return x.Ahead
+	}
+	return 0
+}
+
 type Answers struct {
-	state         protoimpl.MessageState `protogen:"open.v1"`
-	Answers       []*Answer              `protobuf:"bytes,1,rep,name=answers,proto3" json:"answers,omitempty"`
+	state   protoimpl.MessageState `protogen:"open.v1"`
+	Answers []*Answer              `protobuf:"bytes,1,rep,name=answers,proto3" json:"answers,omitempty"`
+	// Waiters that should ask again. Zero means all.
+	Wake          []uint64 `protobuf:"varint,2,rep,packed,name=wake,proto3" json:"wake,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *Answers) Reset() {
 	*x = Answers{}
-	mi := &file_limiterv1_limiter_proto_msgTypes[10]
+	mi := &file_limiterv1_limiter_proto_msgTypes[12]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -830,7 +1076,7 @@ func (x *Answers) String() string {
 func (*Answers) ProtoMessage() {}
 
 func (x *Answers) ProtoReflect() protoreflect.Message {
-	mi := &file_limiterv1_limiter_proto_msgTypes[10]
+	mi := &file_limiterv1_limiter_proto_msgTypes[12]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -843,7 +1089,7 @@ func (x *Answers) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Answers.ProtoReflect.Descriptor instead.
 func (*Answers) Descriptor() ([]byte, []int) {
-	return file_limiterv1_limiter_proto_rawDescGZIP(), []int{10}
+	return file_limiterv1_limiter_proto_rawDescGZIP(), []int{12}
 }
 
 func (x *Answers) GetAnswers() []*Answer {
@@ -853,19 +1099,28 @@ func (x *Answers) GetAnswers() []*Answer {
 	return nil
 }
 
+func (x *Answers) GetWake() []uint64 {
+	if x != nil {
+		return x.Wake
+	}
+	return nil
+}
+
 type Answer struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	Id    uint64                 `protobuf:"varint,1,opt,name=id,proto3" json:"id,omitempty"`
 	// One per request, unless there is an error.
-	Decisions     []*Decision `protobuf:"bytes,2,rep,name=decisions,proto3" json:"decisions,omitempty"`
-	Error         *Error      `protobuf:"bytes,3,opt,name=error,proto3" json:"error,omitempty"`
+	Decisions []*Decision `protobuf:"bytes,2,rep,name=decisions,proto3" json:"decisions,omitempty"`
+	Error     *Error      `protobuf:"bytes,3,opt,name=error,proto3" json:"error,omitempty"`
+	// For a Try that was denied: the server keeps the order, and will wake the waiter.
+	Ordered       bool `protobuf:"varint,4,opt,name=ordered,proto3" json:"ordered,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *Answer) Reset() {
 	*x = Answer{}
-	mi := &file_limiterv1_limiter_proto_msgTypes[11]
+	mi := &file_limiterv1_limiter_proto_msgTypes[13]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -877,7 +1132,7 @@ func (x *Answer) String() string {
 func (*Answer) ProtoMessage() {}
 
 func (x *Answer) ProtoReflect() protoreflect.Message {
-	mi := &file_limiterv1_limiter_proto_msgTypes[11]
+	mi := &file_limiterv1_limiter_proto_msgTypes[13]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -890,7 +1145,7 @@ func (x *Answer) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Answer.ProtoReflect.Descriptor instead.
 func (*Answer) Descriptor() ([]byte, []int) {
-	return file_limiterv1_limiter_proto_rawDescGZIP(), []int{11}
+	return file_limiterv1_limiter_proto_rawDescGZIP(), []int{13}
 }
 
 func (x *Answer) GetId() uint64 {
@@ -914,11 +1169,18 @@ func (x *Answer) GetError() *Error {
 	return nil
 }
 
+func (x *Answer) GetOrdered() bool {
+	if x != nil {
+		return x.Ordered
+	}
+	return false
+}
+
 var File_limiterv1_limiter_proto protoreflect.FileDescriptor
 
 const file_limiterv1_limiter_proto_rawDesc = "" +
 	"\n" +
-	"\x17limiterv1/limiter.proto\x12\x14ringfence.limiter.v1\x1a\x1egoogle/protobuf/duration.proto\"\xee\x01\n" +
+	"\x17limiterv1/limiter.proto\x12\x14ringfence.limiter.v1\x1a\x1egoogle/protobuf/duration.proto\"\xee\x02\n" +
 	"\aRequest\x12\x12\n" +
 	"\x04rule\x18\x01 \x01(\tR\x04rule\x12\x10\n" +
 	"\x03key\x18\x02 \x01(\tR\x03key\x12\x12\n" +
@@ -927,17 +1189,23 @@ const file_limiterv1_limiter_proto_rawDesc = "" +
 	"\x05lease\x18\x05 \x01(\tR\x05lease\x12-\n" +
 	"\x04wait\x18\x06 \x01(\v2\x19.google.protobuf.DurationR\x04wait\x12\x17\n" +
 	"\araw_key\x18\a \x01(\fR\x06rawKey\x12\x16\n" +
-	"\x06shadow\x18\b \x01(\bR\x06shadow\"t\n" +
+	"\x06shadow\x18\b \x01(\bR\x06shadow\x12\x12\n" +
+	"\x04free\x18\t \x01(\bR\x04free\x12\x18\n" +
+	"\areserve\x18\n" +
+	" \x01(\bR\areserve\x12\x18\n" +
+	"\areceipt\x18\v \x01(\tR\areceipt\x126\n" +
+	"\tpause_for\x18\f \x01(\v2\x19.google.protobuf.DurationR\bpauseFor\"t\n" +
 	"\bRequests\x129\n" +
 	"\brequests\x18\x01 \x03(\v2\x1d.ringfence.limiter.v1.RequestR\brequests\x12-\n" +
-	"\x04wait\x18\x02 \x01(\v2\x19.google.protobuf.DurationR\x04wait\"\xad\x01\n" +
+	"\x04wait\x18\x02 \x01(\v2\x19.google.protobuf.DurationR\x04wait\"\xc3\x01\n" +
 	"\x05Limit\x12\x14\n" +
 	"\x05count\x18\x01 \x01(\x03R\x05count\x121\n" +
 	"\x06window\x18\x02 \x01(\v2\x19.google.protobuf.DurationR\x06window\x12\x18\n" +
 	"\abuckets\x18\x03 \x01(\x05R\abuckets\x12\x10\n" +
 	"\x03per\x18\x04 \x01(\tR\x03per\x12\x12\n" +
 	"\x04zone\x18\x05 \x01(\tR\x04zone\x12\x1b\n" +
-	"\tin_flight\x18\x06 \x01(\bR\binFlight\"\xc1\x03\n" +
+	"\tin_flight\x18\x06 \x01(\bR\binFlight\x12\x14\n" +
+	"\x05burst\x18\a \x01(\x03R\x05burst\"\xdb\x03\n" +
 	"\bDecision\x12\x18\n" +
 	"\aallowed\x18\x01 \x01(\bR\aallowed\x12\x14\n" +
 	"\x05limit\x18\x02 \x01(\x03R\x05limit\x12\x1c\n" +
@@ -954,7 +1222,8 @@ const file_limiterv1_limiter_proto_rawDesc = "" +
 	"\tin_flight\x18\n" +
 	" \x01(\bR\binFlight\x12\x14\n" +
 	"\x05lease\x18\v \x01(\tR\x05lease\x126\n" +
-	"\tlease_for\x18\f \x01(\v2\x19.google.protobuf.DurationR\bleaseFor\"c\n" +
+	"\tlease_for\x18\f \x01(\v2\x19.google.protobuf.DurationR\bleaseFor\x12\x18\n" +
+	"\areceipt\x18\r \x01(\tR\areceipt\"c\n" +
 	"\tDecisions\x12\x18\n" +
 	"\aallowed\x18\x01 \x01(\bR\aallowed\x12<\n" +
 	"\tdecisions\x18\x02 \x03(\v2\x1e.ringfence.limiter.v1.DecisionR\tdecisions\"E\n" +
@@ -965,14 +1234,20 @@ const file_limiterv1_limiter_proto_rawDesc = "" +
 	"\x05error\x18\x02 \x01(\v2\x1b.ringfence.limiter.v1.ErrorR\x05error\"9\n" +
 	"\x05Error\x12\x16\n" +
 	"\x06reason\x18\x01 \x01(\tR\x06reason\x12\x18\n" +
-	"\amessage\x18\x02 \x01(\tR\amessage\"9\n" +
+	"\amessage\x18\x02 \x01(\tR\amessage\"\x7f\n" +
 	"\x05Calls\x120\n" +
-	"\x05calls\x18\x01 \x03(\v2\x1a.ringfence.limiter.v1.CallR\x05calls\"\xc7\x02\n" +
+	"\x05calls\x18\x01 \x03(\v2\x1a.ringfence.limiter.v1.CallR\x05calls\x12\x16\n" +
+	"\x06client\x18\x02 \x01(\x06R\x06client\x12\x16\n" +
+	"\x06stream\x18\x03 \x01(\x04R\x06stream\x12\x14\n" +
+	"\x05floor\x18\x04 \x01(\x04R\x05floor\"\xc5\x03\n" +
 	"\x04Call\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\x04R\x02id\x12-\n" +
 	"\x02op\x18\x02 \x01(\x0e2\x1d.ringfence.limiter.v1.Call.OpR\x02op\x129\n" +
 	"\brequests\x18\x03 \x03(\v2\x1d.ringfence.limiter.v1.RequestR\brequests\x123\n" +
-	"\atimeout\x18\x04 \x01(\v2\x19.google.protobuf.DurationR\atimeout\"\x8f\x01\n" +
+	"\atimeout\x18\x04 \x01(\v2\x19.google.protobuf.DurationR\atimeout\x12\x14\n" +
+	"\x05again\x18\x05 \x01(\bR\x05again\x12\x1c\n" +
+	"\trevocable\x18\x06 \x01(\bR\trevocable\x12+\n" +
+	"\x03try\x18\a \x01(\v2\x19.ringfence.limiter.v1.TryR\x03try\"\xac\x01\n" +
 	"\x02Op\x12\x12\n" +
 	"\x0eOP_UNSPECIFIED\x10\x00\x12\f\n" +
 	"\bOP_ALLOW\x10\x01\x12\x10\n" +
@@ -983,21 +1258,36 @@ const file_limiterv1_limiter_proto_rawDesc = "" +
 	"\bOP_RESET\x10\x06\x12\x0e\n" +
 	"\n" +
 	"OP_RELEASE\x10\a\x12\f\n" +
-	"\bOP_RENEW\x10\b\"A\n" +
+	"\bOP_RENEW\x10\b\x12\r\n" +
+	"\tOP_SETTLE\x10\t\x12\f\n" +
+	"\bOP_PAUSE\x10\n" +
+	"\"\x99\x01\n" +
+	"\x03Try\x12\x16\n" +
+	"\x06waiter\x18\x01 \x01(\x04R\x06waiter\x12+\n" +
+	"\x03age\x18\x02 \x01(\v2\x19.google.protobuf.DurationR\x03age\x123\n" +
+	"\x06claims\x18\x03 \x03(\v2\x1b.ringfence.limiter.v1.ClaimR\x06claims\x12\x18\n" +
+	"\aleaving\x18\x04 \x01(\bR\aleaving\"T\n" +
+	"\x05Claim\x125\n" +
+	"\bpatience\x18\x01 \x01(\v2\x19.google.protobuf.DurationR\bpatience\x12\x14\n" +
+	"\x05ahead\x18\x02 \x01(\x03R\x05ahead\"U\n" +
 	"\aAnswers\x126\n" +
-	"\aanswers\x18\x01 \x03(\v2\x1c.ringfence.limiter.v1.AnswerR\aanswers\"\x89\x01\n" +
+	"\aanswers\x18\x01 \x03(\v2\x1c.ringfence.limiter.v1.AnswerR\aanswers\x12\x12\n" +
+	"\x04wake\x18\x02 \x03(\x04R\x04wake\"\xa3\x01\n" +
 	"\x06Answer\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\x04R\x02id\x12<\n" +
 	"\tdecisions\x18\x02 \x03(\v2\x1e.ringfence.limiter.v1.DecisionR\tdecisions\x121\n" +
-	"\x05error\x18\x03 \x01(\v2\x1b.ringfence.limiter.v1.ErrorR\x05error2\xe8\x05\n" +
+	"\x05error\x18\x03 \x01(\v2\x1b.ringfence.limiter.v1.ErrorR\x05error\x12\x18\n" +
+	"\aordered\x18\x04 \x01(\bR\aordered2\xf9\x06\n" +
 	"\aLimiter\x12F\n" +
 	"\x05Allow\x12\x1d.ringfence.limiter.v1.Request\x1a\x1e.ringfence.limiter.v1.Decision\x12K\n" +
 	"\bAllowAll\x12\x1e.ringfence.limiter.v1.Requests\x1a\x1f.ringfence.limiter.v1.Decisions\x12K\n" +
 	"\tAllowEach\x12\x1e.ringfence.limiter.v1.Requests\x1a\x1e.ringfence.limiter.v1.Outcomes\x12E\n" +
 	"\x04Peek\x12\x1d.ringfence.limiter.v1.Request\x1a\x1e.ringfence.limiter.v1.Decision\x12G\n" +
+	"\x06Settle\x12\x1d.ringfence.limiter.v1.Request\x1a\x1e.ringfence.limiter.v1.Decision\x12G\n" +
 	"\x06Record\x12\x1d.ringfence.limiter.v1.Request\x1a\x1e.ringfence.limiter.v1.Decision\x12G\n" +
 	"\x06Refund\x12\x1d.ringfence.limiter.v1.Request\x1a\x1e.ringfence.limiter.v1.Decision\x12F\n" +
-	"\x05Reset\x12\x1d.ringfence.limiter.v1.Request\x1a\x1e.ringfence.limiter.v1.Decision\x12H\n" +
+	"\x05Reset\x12\x1d.ringfence.limiter.v1.Request\x1a\x1e.ringfence.limiter.v1.Decision\x12F\n" +
+	"\x05Pause\x12\x1d.ringfence.limiter.v1.Request\x1a\x1e.ringfence.limiter.v1.Decision\x12H\n" +
 	"\aRelease\x12\x1d.ringfence.limiter.v1.Request\x1a\x1e.ringfence.limiter.v1.Decision\x12F\n" +
 	"\x05Renew\x12\x1d.ringfence.limiter.v1.Request\x1a\x1e.ringfence.limiter.v1.Decision\x12H\n" +
 	"\x06Stream\x12\x1b.ringfence.limiter.v1.Calls\x1a\x1d.ringfence.limiter.v1.Answers(\x010\x01B1Z/github.com/ringfence-go/ringfence/api/limiterv1b\x06proto3"
@@ -1015,7 +1305,7 @@ func file_limiterv1_limiter_proto_rawDescGZIP() []byte {
 }
 
 var file_limiterv1_limiter_proto_enumTypes = make([]protoimpl.EnumInfo, 1)
-var file_limiterv1_limiter_proto_msgTypes = make([]protoimpl.MessageInfo, 12)
+var file_limiterv1_limiter_proto_msgTypes = make([]protoimpl.MessageInfo, 14)
 var file_limiterv1_limiter_proto_goTypes = []any{
 	(Call_Op)(0),                // 0: ringfence.limiter.v1.Call.Op
 	(*Request)(nil),             // 1: ringfence.limiter.v1.Request
@@ -1028,56 +1318,67 @@ var file_limiterv1_limiter_proto_goTypes = []any{
 	(*Error)(nil),               // 8: ringfence.limiter.v1.Error
 	(*Calls)(nil),               // 9: ringfence.limiter.v1.Calls
 	(*Call)(nil),                // 10: ringfence.limiter.v1.Call
-	(*Answers)(nil),             // 11: ringfence.limiter.v1.Answers
-	(*Answer)(nil),              // 12: ringfence.limiter.v1.Answer
-	(*durationpb.Duration)(nil), // 13: google.protobuf.Duration
+	(*Try)(nil),                 // 11: ringfence.limiter.v1.Try
+	(*Claim)(nil),               // 12: ringfence.limiter.v1.Claim
+	(*Answers)(nil),             // 13: ringfence.limiter.v1.Answers
+	(*Answer)(nil),              // 14: ringfence.limiter.v1.Answer
+	(*durationpb.Duration)(nil), // 15: google.protobuf.Duration
 }
 var file_limiterv1_limiter_proto_depIdxs = []int32{
 	3,  // 0: ringfence.limiter.v1.Request.limits:type_name -> ringfence.limiter.v1.Limit
-	13, // 1: ringfence.limiter.v1.Request.wait:type_name -> google.protobuf.Duration
-	1,  // 2: ringfence.limiter.v1.Requests.requests:type_name -> ringfence.limiter.v1.Request
-	13, // 3: ringfence.limiter.v1.Requests.wait:type_name -> google.protobuf.Duration
-	13, // 4: ringfence.limiter.v1.Limit.window:type_name -> google.protobuf.Duration
-	13, // 5: ringfence.limiter.v1.Decision.retry_after:type_name -> google.protobuf.Duration
-	13, // 6: ringfence.limiter.v1.Decision.reset_after:type_name -> google.protobuf.Duration
-	13, // 7: ringfence.limiter.v1.Decision.window:type_name -> google.protobuf.Duration
-	13, // 8: ringfence.limiter.v1.Decision.lease_for:type_name -> google.protobuf.Duration
-	4,  // 9: ringfence.limiter.v1.Decisions.decisions:type_name -> ringfence.limiter.v1.Decision
-	7,  // 10: ringfence.limiter.v1.Outcomes.outcomes:type_name -> ringfence.limiter.v1.Outcome
-	4,  // 11: ringfence.limiter.v1.Outcome.decision:type_name -> ringfence.limiter.v1.Decision
-	8,  // 12: ringfence.limiter.v1.Outcome.error:type_name -> ringfence.limiter.v1.Error
-	10, // 13: ringfence.limiter.v1.Calls.calls:type_name -> ringfence.limiter.v1.Call
-	0,  // 14: ringfence.limiter.v1.Call.op:type_name -> ringfence.limiter.v1.Call.Op
-	1,  // 15: ringfence.limiter.v1.Call.requests:type_name -> ringfence.limiter.v1.Request
-	13, // 16: ringfence.limiter.v1.Call.timeout:type_name -> google.protobuf.Duration
-	12, // 17: ringfence.limiter.v1.Answers.answers:type_name -> ringfence.limiter.v1.Answer
-	4,  // 18: ringfence.limiter.v1.Answer.decisions:type_name -> ringfence.limiter.v1.Decision
-	8,  // 19: ringfence.limiter.v1.Answer.error:type_name -> ringfence.limiter.v1.Error
-	1,  // 20: ringfence.limiter.v1.Limiter.Allow:input_type -> ringfence.limiter.v1.Request
-	2,  // 21: ringfence.limiter.v1.Limiter.AllowAll:input_type -> ringfence.limiter.v1.Requests
-	2,  // 22: ringfence.limiter.v1.Limiter.AllowEach:input_type -> ringfence.limiter.v1.Requests
-	1,  // 23: ringfence.limiter.v1.Limiter.Peek:input_type -> ringfence.limiter.v1.Request
-	1,  // 24: ringfence.limiter.v1.Limiter.Record:input_type -> ringfence.limiter.v1.Request
-	1,  // 25: ringfence.limiter.v1.Limiter.Refund:input_type -> ringfence.limiter.v1.Request
-	1,  // 26: ringfence.limiter.v1.Limiter.Reset:input_type -> ringfence.limiter.v1.Request
-	1,  // 27: ringfence.limiter.v1.Limiter.Release:input_type -> ringfence.limiter.v1.Request
-	1,  // 28: ringfence.limiter.v1.Limiter.Renew:input_type -> ringfence.limiter.v1.Request
-	9,  // 29: ringfence.limiter.v1.Limiter.Stream:input_type -> ringfence.limiter.v1.Calls
-	4,  // 30: ringfence.limiter.v1.Limiter.Allow:output_type -> ringfence.limiter.v1.Decision
-	5,  // 31: ringfence.limiter.v1.Limiter.AllowAll:output_type -> ringfence.limiter.v1.Decisions
-	6,  // 32: ringfence.limiter.v1.Limiter.AllowEach:output_type -> ringfence.limiter.v1.Outcomes
-	4,  // 33: ringfence.limiter.v1.Limiter.Peek:output_type -> ringfence.limiter.v1.Decision
-	4,  // 34: ringfence.limiter.v1.Limiter.Record:output_type -> ringfence.limiter.v1.Decision
-	4,  // 35: ringfence.limiter.v1.Limiter.Refund:output_type -> ringfence.limiter.v1.Decision
-	4,  // 36: ringfence.limiter.v1.Limiter.Reset:output_type -> ringfence.limiter.v1.Decision
-	4,  // 37: ringfence.limiter.v1.Limiter.Release:output_type -> ringfence.limiter.v1.Decision
-	4,  // 38: ringfence.limiter.v1.Limiter.Renew:output_type -> ringfence.limiter.v1.Decision
-	11, // 39: ringfence.limiter.v1.Limiter.Stream:output_type -> ringfence.limiter.v1.Answers
-	30, // [30:40] is the sub-list for method output_type
-	20, // [20:30] is the sub-list for method input_type
-	20, // [20:20] is the sub-list for extension type_name
-	20, // [20:20] is the sub-list for extension extendee
-	0,  // [0:20] is the sub-list for field type_name
+	15, // 1: ringfence.limiter.v1.Request.wait:type_name -> google.protobuf.Duration
+	15, // 2: ringfence.limiter.v1.Request.pause_for:type_name -> google.protobuf.Duration
+	1,  // 3: ringfence.limiter.v1.Requests.requests:type_name -> ringfence.limiter.v1.Request
+	15, // 4: ringfence.limiter.v1.Requests.wait:type_name -> google.protobuf.Duration
+	15, // 5: ringfence.limiter.v1.Limit.window:type_name -> google.protobuf.Duration
+	15, // 6: ringfence.limiter.v1.Decision.retry_after:type_name -> google.protobuf.Duration
+	15, // 7: ringfence.limiter.v1.Decision.reset_after:type_name -> google.protobuf.Duration
+	15, // 8: ringfence.limiter.v1.Decision.window:type_name -> google.protobuf.Duration
+	15, // 9: ringfence.limiter.v1.Decision.lease_for:type_name -> google.protobuf.Duration
+	4,  // 10: ringfence.limiter.v1.Decisions.decisions:type_name -> ringfence.limiter.v1.Decision
+	7,  // 11: ringfence.limiter.v1.Outcomes.outcomes:type_name -> ringfence.limiter.v1.Outcome
+	4,  // 12: ringfence.limiter.v1.Outcome.decision:type_name -> ringfence.limiter.v1.Decision
+	8,  // 13: ringfence.limiter.v1.Outcome.error:type_name -> ringfence.limiter.v1.Error
+	10, // 14: ringfence.limiter.v1.Calls.calls:type_name -> ringfence.limiter.v1.Call
+	0,  // 15: ringfence.limiter.v1.Call.op:type_name -> ringfence.limiter.v1.Call.Op
+	1,  // 16: ringfence.limiter.v1.Call.requests:type_name -> ringfence.limiter.v1.Request
+	15, // 17: ringfence.limiter.v1.Call.timeout:type_name -> google.protobuf.Duration
+	11, // 18: ringfence.limiter.v1.Call.try:type_name -> ringfence.limiter.v1.Try
+	15, // 19: ringfence.limiter.v1.Try.age:type_name -> google.protobuf.Duration
+	12, // 20: ringfence.limiter.v1.Try.claims:type_name -> ringfence.limiter.v1.Claim
+	15, // 21: ringfence.limiter.v1.Claim.patience:type_name -> google.protobuf.Duration
+	14, // 22: ringfence.limiter.v1.Answers.answers:type_name -> ringfence.limiter.v1.Answer
+	4,  // 23: ringfence.limiter.v1.Answer.decisions:type_name -> ringfence.limiter.v1.Decision
+	8,  // 24: ringfence.limiter.v1.Answer.error:type_name -> ringfence.limiter.v1.Error
+	1,  // 25: ringfence.limiter.v1.Limiter.Allow:input_type -> ringfence.limiter.v1.Request
+	2,  // 26: ringfence.limiter.v1.Limiter.AllowAll:input_type -> ringfence.limiter.v1.Requests
+	2,  // 27: ringfence.limiter.v1.Limiter.AllowEach:input_type -> ringfence.limiter.v1.Requests
+	1,  // 28: ringfence.limiter.v1.Limiter.Peek:input_type -> ringfence.limiter.v1.Request
+	1,  // 29: ringfence.limiter.v1.Limiter.Settle:input_type -> ringfence.limiter.v1.Request
+	1,  // 30: ringfence.limiter.v1.Limiter.Record:input_type -> ringfence.limiter.v1.Request
+	1,  // 31: ringfence.limiter.v1.Limiter.Refund:input_type -> ringfence.limiter.v1.Request
+	1,  // 32: ringfence.limiter.v1.Limiter.Reset:input_type -> ringfence.limiter.v1.Request
+	1,  // 33: ringfence.limiter.v1.Limiter.Pause:input_type -> ringfence.limiter.v1.Request
+	1,  // 34: ringfence.limiter.v1.Limiter.Release:input_type -> ringfence.limiter.v1.Request
+	1,  // 35: ringfence.limiter.v1.Limiter.Renew:input_type -> ringfence.limiter.v1.Request
+	9,  // 36: ringfence.limiter.v1.Limiter.Stream:input_type -> ringfence.limiter.v1.Calls
+	4,  // 37: ringfence.limiter.v1.Limiter.Allow:output_type -> ringfence.limiter.v1.Decision
+	5,  // 38: ringfence.limiter.v1.Limiter.AllowAll:output_type -> ringfence.limiter.v1.Decisions
+	6,  // 39: ringfence.limiter.v1.Limiter.AllowEach:output_type -> ringfence.limiter.v1.Outcomes
+	4,  // 40: ringfence.limiter.v1.Limiter.Peek:output_type -> ringfence.limiter.v1.Decision
+	4,  // 41: ringfence.limiter.v1.Limiter.Settle:output_type -> ringfence.limiter.v1.Decision
+	4,  // 42: ringfence.limiter.v1.Limiter.Record:output_type -> ringfence.limiter.v1.Decision
+	4,  // 43: ringfence.limiter.v1.Limiter.Refund:output_type -> ringfence.limiter.v1.Decision
+	4,  // 44: ringfence.limiter.v1.Limiter.Reset:output_type -> ringfence.limiter.v1.Decision
+	4,  // 45: ringfence.limiter.v1.Limiter.Pause:output_type -> ringfence.limiter.v1.Decision
+	4,  // 46: ringfence.limiter.v1.Limiter.Release:output_type -> ringfence.limiter.v1.Decision
+	4,  // 47: ringfence.limiter.v1.Limiter.Renew:output_type -> ringfence.limiter.v1.Decision
+	13, // 48: ringfence.limiter.v1.Limiter.Stream:output_type -> ringfence.limiter.v1.Answers
+	37, // [37:49] is the sub-list for method output_type
+	25, // [25:37] is the sub-list for method input_type
+	25, // [25:25] is the sub-list for extension type_name
+	25, // [25:25] is the sub-list for extension extendee
+	0,  // [0:25] is the sub-list for field type_name
 }
 
 func init() { file_limiterv1_limiter_proto_init() }
@@ -1091,7 +1392,7 @@ func file_limiterv1_limiter_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_limiterv1_limiter_proto_rawDesc), len(file_limiterv1_limiter_proto_rawDesc)),
 			NumEnums:      1,
-			NumMessages:   12,
+			NumMessages:   14,
 			NumExtensions: 0,
 			NumServices:   1,
 		},

@@ -25,9 +25,11 @@ const (
 	Limiter_AllowAll_FullMethodName  = "/ringfence.limiter.v1.Limiter/AllowAll"
 	Limiter_AllowEach_FullMethodName = "/ringfence.limiter.v1.Limiter/AllowEach"
 	Limiter_Peek_FullMethodName      = "/ringfence.limiter.v1.Limiter/Peek"
+	Limiter_Settle_FullMethodName    = "/ringfence.limiter.v1.Limiter/Settle"
 	Limiter_Record_FullMethodName    = "/ringfence.limiter.v1.Limiter/Record"
 	Limiter_Refund_FullMethodName    = "/ringfence.limiter.v1.Limiter/Refund"
 	Limiter_Reset_FullMethodName     = "/ringfence.limiter.v1.Limiter/Reset"
+	Limiter_Pause_FullMethodName     = "/ringfence.limiter.v1.Limiter/Pause"
 	Limiter_Release_FullMethodName   = "/ringfence.limiter.v1.Limiter/Release"
 	Limiter_Renew_FullMethodName     = "/ringfence.limiter.v1.Limiter/Renew"
 	Limiter_Stream_FullMethodName    = "/ringfence.limiter.v1.Limiter/Stream"
@@ -57,13 +59,18 @@ type LimiterClient interface {
 	AllowEach(ctx context.Context, in *Requests, opts ...grpc.CallOption) (*Outcomes, error)
 	// Answers whether Allow would pass, and charges nothing.
 	Peek(ctx context.Context, in *Request, opts ...grpc.CallOption) (*Decision, error)
+	// Sets the true cost of the admission that the request's receipt names. Here a
+	// cost of zero is zero. Doing so again changes nothing.
+	Settle(ctx context.Context, in *Request, opts ...grpc.CallOption) (*Decision, error)
 	// Charges a cost that was known only afterwards, even past the limit. Like
-	// Refund, Reset and Release, it answers as a Peek at cost 1 would next.
+	// Settle, Refund, Reset and Release, it answers as a Peek at cost 1 would next.
 	Record(ctx context.Context, in *Request, opts ...grpc.CallOption) (*Decision, error)
-	// Takes the cost off the key's newest admissions.
+	// Takes the cost off the key's oldest admissions.
 	Refund(ctx context.Context, in *Request, opts ...grpc.CallOption) (*Decision, error)
 	// Makes the key's limits whole. Needs the admin token, if there is one.
 	Reset(ctx context.Context, in *Request, opts ...grpc.CallOption) (*Decision, error)
+	// Denies the key for the request's pause_for. It never shortens a pause.
+	Pause(ctx context.Context, in *Request, opts ...grpc.CallOption) (*Decision, error)
 	// Frees the slot of the request's lease. Doing so twice is harmless.
 	Release(ctx context.Context, in *Request, opts ...grpc.CallOption) (*Decision, error)
 	// Trades the request's lease for a fresh one.
@@ -122,6 +129,16 @@ func (c *limiterClient) Peek(ctx context.Context, in *Request, opts ...grpc.Call
 	return out, nil
 }
 
+func (c *limiterClient) Settle(ctx context.Context, in *Request, opts ...grpc.CallOption) (*Decision, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(Decision)
+	err := c.cc.Invoke(ctx, Limiter_Settle_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
 func (c *limiterClient) Record(ctx context.Context, in *Request, opts ...grpc.CallOption) (*Decision, error) {
 	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
 	out := new(Decision)
@@ -146,6 +163,16 @@ func (c *limiterClient) Reset(ctx context.Context, in *Request, opts ...grpc.Cal
 	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
 	out := new(Decision)
 	err := c.cc.Invoke(ctx, Limiter_Reset_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
+func (c *limiterClient) Pause(ctx context.Context, in *Request, opts ...grpc.CallOption) (*Decision, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(Decision)
+	err := c.cc.Invoke(ctx, Limiter_Pause_FullMethodName, in, out, cOpts...)
 	if err != nil {
 		return nil, err
 	}
@@ -209,13 +236,18 @@ type LimiterServer interface {
 	AllowEach(context.Context, *Requests) (*Outcomes, error)
 	// Answers whether Allow would pass, and charges nothing.
 	Peek(context.Context, *Request) (*Decision, error)
+	// Sets the true cost of the admission that the request's receipt names. Here a
+	// cost of zero is zero. Doing so again changes nothing.
+	Settle(context.Context, *Request) (*Decision, error)
 	// Charges a cost that was known only afterwards, even past the limit. Like
-	// Refund, Reset and Release, it answers as a Peek at cost 1 would next.
+	// Settle, Refund, Reset and Release, it answers as a Peek at cost 1 would next.
 	Record(context.Context, *Request) (*Decision, error)
-	// Takes the cost off the key's newest admissions.
+	// Takes the cost off the key's oldest admissions.
 	Refund(context.Context, *Request) (*Decision, error)
 	// Makes the key's limits whole. Needs the admin token, if there is one.
 	Reset(context.Context, *Request) (*Decision, error)
+	// Denies the key for the request's pause_for. It never shortens a pause.
+	Pause(context.Context, *Request) (*Decision, error)
 	// Frees the slot of the request's lease. Doing so twice is harmless.
 	Release(context.Context, *Request) (*Decision, error)
 	// Trades the request's lease for a fresh one.
@@ -246,6 +278,9 @@ func (UnimplementedLimiterServer) AllowEach(context.Context, *Requests) (*Outcom
 func (UnimplementedLimiterServer) Peek(context.Context, *Request) (*Decision, error) {
 	return nil, status.Error(codes.Unimplemented, "method Peek not implemented")
 }
+func (UnimplementedLimiterServer) Settle(context.Context, *Request) (*Decision, error) {
+	return nil, status.Error(codes.Unimplemented, "method Settle not implemented")
+}
 func (UnimplementedLimiterServer) Record(context.Context, *Request) (*Decision, error) {
 	return nil, status.Error(codes.Unimplemented, "method Record not implemented")
 }
@@ -254,6 +289,9 @@ func (UnimplementedLimiterServer) Refund(context.Context, *Request) (*Decision, 
 }
 func (UnimplementedLimiterServer) Reset(context.Context, *Request) (*Decision, error) {
 	return nil, status.Error(codes.Unimplemented, "method Reset not implemented")
+}
+func (UnimplementedLimiterServer) Pause(context.Context, *Request) (*Decision, error) {
+	return nil, status.Error(codes.Unimplemented, "method Pause not implemented")
 }
 func (UnimplementedLimiterServer) Release(context.Context, *Request) (*Decision, error) {
 	return nil, status.Error(codes.Unimplemented, "method Release not implemented")
@@ -357,6 +395,24 @@ func _Limiter_Peek_Handler(srv interface{}, ctx context.Context, dec func(interf
 	return interceptor(ctx, in, info, handler)
 }
 
+func _Limiter_Settle_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(Request)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(LimiterServer).Settle(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: Limiter_Settle_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(LimiterServer).Settle(ctx, req.(*Request))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
 func _Limiter_Record_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
 	in := new(Request)
 	if err := dec(in); err != nil {
@@ -407,6 +463,24 @@ func _Limiter_Reset_Handler(srv interface{}, ctx context.Context, dec func(inter
 	}
 	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
 		return srv.(LimiterServer).Reset(ctx, req.(*Request))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
+func _Limiter_Pause_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(Request)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(LimiterServer).Pause(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: Limiter_Pause_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(LimiterServer).Pause(ctx, req.(*Request))
 	}
 	return interceptor(ctx, in, info, handler)
 }
@@ -478,6 +552,10 @@ var Limiter_ServiceDesc = grpc.ServiceDesc{
 			Handler:    _Limiter_Peek_Handler,
 		},
 		{
+			MethodName: "Settle",
+			Handler:    _Limiter_Settle_Handler,
+		},
+		{
 			MethodName: "Record",
 			Handler:    _Limiter_Record_Handler,
 		},
@@ -488,6 +566,10 @@ var Limiter_ServiceDesc = grpc.ServiceDesc{
 		{
 			MethodName: "Reset",
 			Handler:    _Limiter_Reset_Handler,
+		},
+		{
+			MethodName: "Pause",
+			Handler:    _Limiter_Pause_Handler,
 		},
 		{
 			MethodName: "Release",

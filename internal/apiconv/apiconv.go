@@ -24,6 +24,7 @@ func Ops() map[limiterv1.Call_Op]window.Op {
 		limiterv1.Call_OP_ALLOW: window.Take, limiterv1.Call_OP_PEEK: window.Peek, limiterv1.Call_OP_RECORD: window.Record,
 		limiterv1.Call_OP_REFUND: window.Refund, limiterv1.Call_OP_RESET: window.Reset,
 		limiterv1.Call_OP_RELEASE: window.Release, limiterv1.Call_OP_RENEW: window.Renew,
+		limiterv1.Call_OP_SETTLE: window.Settle, limiterv1.Call_OP_PAUSE: window.Pause,
 	}
 }
 
@@ -40,7 +41,15 @@ func setDuration(field **durationpb.Duration, d time.Duration) {
 
 // Request converts a request from the wire.
 func Request(in *limiterv1.Request) (ringfence.Request, error) {
-	req := ringfence.Request{Rule: in.GetRule(), Key: in.GetKey() + string(in.GetRawKey()), Cost: in.GetCost(), Lease: in.GetLease(), Shadow: in.GetShadow()}
+	req := ringfence.Request{
+		Rule: in.GetRule(), Key: in.GetKey() + string(in.GetRawKey()), Cost: max(in.GetCost(), ringfence.Free+1), Shadow: in.GetShadow(),
+		Reserve: in.GetReserve(), Receipt: in.GetReceipt(), Lease: in.GetLease(), For: in.GetPauseFor().AsDuration(),
+	}
+	if in.GetFree() && req.Cost != 0 {
+		return req, request.Invalid("a request has a cost or is free, not both")
+	} else if in.GetFree() {
+		req.Cost = ringfence.Free
+	}
 	if in.GetKey() != "" && len(in.GetRawKey()) > 0 {
 		return req, request.Invalid("a request has a key or a raw_key, not both")
 	}
@@ -48,7 +57,7 @@ func Request(in *limiterv1.Request) (ringfence.Request, error) {
 		return req, request.Invalid(fmt.Sprintf("%d limits on one key; the most is %d", len(in.GetLimits()), ringfence.MaxLimits))
 	}
 	for _, l := range in.GetLimits() {
-		fields := request.LimitFields{Count: l.GetCount(), Window: l.GetWindow().AsDuration(), Buckets: int64(l.GetBuckets()), Per: l.GetPer(), Zone: l.GetZone()}
+		fields := request.LimitFields{Count: l.GetCount(), Window: l.GetWindow().AsDuration(), Burst: l.GetBurst(), Buckets: int64(l.GetBuckets()), Per: l.GetPer(), Zone: l.GetZone()}
 		if l.GetInFlight() {
 			fields.InFlight, fields.Lease, fields.Count, fields.Window = fields.Count, fields.Window, 0, 0
 		}
@@ -64,12 +73,15 @@ func Request(in *limiterv1.Request) (ringfence.Request, error) {
 // SetRequest converts a request that has passed request.Check, into a message that
 // may have been used before.
 func SetRequest(out *limiterv1.Request, req *ringfence.Request) {
-	*out = limiterv1.Request{Rule: req.Rule, Key: req.Key, Cost: req.Cost, Lease: req.Lease, Shadow: req.Shadow}
+	*out = limiterv1.Request{Rule: req.Rule, Key: req.Key, Cost: req.Cost, Shadow: req.Shadow, Reserve: req.Reserve, Receipt: req.Receipt, Lease: req.Lease}
+	if setDuration(&out.PauseFor, req.For); req.Cost == ringfence.Free {
+		out.Cost, out.Free = 0, true
+	}
 	if !utf8.ValidString(req.Key) {
 		out.Key, out.RawKey = "", []byte(req.Key)
 	}
 	for _, l := range req.Limits {
-		limit := &limiterv1.Limit{Count: l.Count, Buckets: int32(l.Buckets), InFlight: l.InFlight}
+		limit := &limiterv1.Limit{Count: l.Count, Burst: l.Burst, Buckets: int32(l.Buckets), InFlight: l.InFlight}
 		if setDuration(&limit.Window, l.Window); l.Per != 0 {
 			limit.Per, limit.Zone = l.Per.String(), l.Zone.String()
 		}
@@ -82,7 +94,7 @@ func SetDecisions(out []*limiterv1.Decision, ds ...ringfence.Decision) []*limite
 	out = Resize(out, len(ds))
 	for i, o := range out {
 		d := &ds[i]
-		o.Allowed, o.Limit, o.Remaining, o.Lease = d.Allowed, d.Limit, d.Remaining, d.Lease
+		o.Allowed, o.Limit, o.Remaining, o.Lease, o.Receipt = d.Allowed, d.Limit, d.Remaining, d.Lease, d.Receipt
 		o.Degraded, o.Shadow, o.WouldDeny, o.InFlight = d.Degraded, d.Shadow, d.WouldDeny, d.InFlight
 		setDuration(&o.Window, d.Window)
 		setDuration(&o.RetryAfter, d.RetryAfter)
@@ -109,6 +121,6 @@ func Decision(d *limiterv1.Decision) ringfence.Decision {
 		Allowed: d.GetAllowed(), Limit: d.GetLimit(), Window: d.GetWindow().AsDuration(), Remaining: d.GetRemaining(),
 		RetryAfter: d.GetRetryAfter().AsDuration(), ResetAfter: d.GetResetAfter().AsDuration(),
 		Degraded: d.GetDegraded(), Shadow: d.GetShadow(), WouldDeny: d.GetWouldDeny(),
-		InFlight: d.GetInFlight(), Lease: d.GetLease(), LeaseFor: d.GetLeaseFor().AsDuration(),
+		InFlight: d.GetInFlight(), Lease: d.GetLease(), LeaseFor: d.GetLeaseFor().AsDuration(), Receipt: d.GetReceipt(),
 	}
 }

@@ -6,6 +6,7 @@ package caller
 
 import (
 	"github.com/ringfence-go/ringfence"
+	"github.com/ringfence-go/ringfence/internal/behalf"
 	"github.com/ringfence-go/ringfence/internal/cluster"
 	"github.com/ringfence-go/ringfence/internal/degraded"
 	"github.com/ringfence-go/ringfence/internal/peer"
@@ -20,6 +21,7 @@ const maxOpenCalls = 1 << 15
 type Call struct {
 	Query  window.Query
 	Policy ringfence.Policy
+	Behalf behalf.Step
 	// Done is for the driver to run, once the call has ended and Result is set.
 	Done   func()
 	Result peer.Result
@@ -31,6 +33,7 @@ type Call struct {
 	firstStamp         peer.Stamp
 	tries              int
 	hurried            bool
+	orphan             bool // nobody waits for it
 	// releasedHere means that the slot was one of this node's share.
 	releasedHere bool
 }
@@ -118,21 +121,25 @@ func (c *State) Submit(st *peer.Step, call *Call) {
 // Hurry ends a call now, by its policy, or as soon as it is submitted.
 func (c *State) Hurry(st *peer.Step, call *Call) {
 	if call.hurried = true; c.calls.get(call.id) == call {
-		c.end(st, call, c.degrade(st, call, peer.TimedOut))
+		c.giveUp(st, call, c.degrade(st, call, peer.TimedOut))
 	}
 }
 
-// Abandon ends a call that nobody waits for. It may stay charged.
+// Abandon ends a call that nobody waits for. Unless it is Revocable, it may stay charged.
 func (c *State) Abandon(st *peer.Step, call *Call) {
 	if c.calls.get(call.id) == call {
-		c.end(st, call, peer.Result{Cause: peer.Stopped})
+		c.giveUp(st, call, peer.Result{Cause: peer.Stopped})
 	}
 }
 
 func (c *State) end(st *peer.Step, call *Call, res peer.Result) {
 	c.calls.remove(call.id)
 	c.denials.learn(st.Now, call, &res, c.calls.next())
-	call.Result, c.ended = res, append(c.ended, call)
+	if call.orphan {
+		c.endOrphan(st, call, &res)
+	} else {
+		call.Result, c.ended = res, append(c.ended, call)
+	}
 }
 
 func (c *State) pursueAll(st *peer.Step, resend bool) {
@@ -172,7 +179,7 @@ func (c *State) send(st *peer.Step, call *Call) {
 	}
 	call.tries, call.resendAt = call.tries+1, st.Now.Timers+peer.ResendAfter*window.Micros(min(call.tries+1, 2))
 	h := peer.Header{Kind: peer.Call, Partition: c.Partition, Stamp: c.stamp}
-	t := peer.Ticket{Caller: c.Self, Via: c.relay(), ID: call.id, Floor: c.calls.floor, Life: call.deadline - st.Now.Timers}
+	t := peer.Ticket{Caller: c.Self, Via: c.relay(), ID: call.id, Floor: c.calls.floor, Life: call.deadline - st.Now.Timers, Origin: call.Behalf.Origin}
 	if call.offer != nil {
 		h.Kind, t.Floor, t.Life = peer.Offer, c.offers.floor, offerLife
 	}
@@ -185,6 +192,9 @@ func (c *State) send(st *peer.Step, call *Call) {
 		start := b.Open()
 		call.Query.Append(b)
 		b.Close(start)
+		turn := call.Behalf.Turn
+		turn.Age += st.Now.Timers - call.madeAt.Timers
+		peer.AppendTurn(b, turn)
 	}
 	if t.Via != 0 {
 		st.Send(t.Via)

@@ -104,12 +104,12 @@ func TestDenialIsRepeatedUntilQuotaIsFreed(t *testing.T) {
 	r.answer(r.sent()[0], window.Verdict{RetryAfter: window.Second})
 	r.pass(window.Millisecond)
 	var v window.Verdict
-	require.EqualValues(t, 1, r.Repeat(&v, r.step.Now, &call.Query))
+	require.EqualValues(t, 1, r.Repeat(&v, r.step.Now, &call.Query, &call.Behalf.Turn))
 	assert.Equal(t, 999*window.Millisecond, v.RetryAfter)
 
 	r.submit(window.Reset)
 	r.answer(r.sent()[0], window.Verdict{Allowed: true})
-	assert.Zero(t, r.Repeat(&v, r.step.Now, &call.Query))
+	assert.Zero(t, r.Repeat(&v, r.step.Now, &call.Query, &call.Behalf.Turn))
 }
 
 func TestShareIsKeptUntilTheOwnerHasIt(t *testing.T) {

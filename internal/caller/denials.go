@@ -4,6 +4,7 @@ import (
 	"slices"
 	"sync/atomic"
 
+	"github.com/ringfence-go/ringfence/internal/behalf"
 	"github.com/ringfence-go/ringfence/internal/peer"
 	"github.com/ringfence-go/ringfence/window"
 )
@@ -28,6 +29,8 @@ type denial struct {
 	heardAt   window.Micros
 	until     peer.Now
 	repeats   uint32
+	// forWaiters means that it allows for those in line, whom other calls do not mind.
+	forWaiters bool
 }
 
 // repeatable leaves out dearer calls, whose Remaining can rise while they wait,
@@ -36,10 +39,12 @@ func repeatable(q *window.Query) bool {
 	return q.Cost == 1 && (q.Op == window.Take || q.Op == window.Peek && q.Reserve)
 }
 
-func (d *denial) matches(q *window.Query) bool {
-	return d.key == q.Key && d.rule == q.Rule && slices.EqualFunc(d.limits, q.Limits, func(a, b window.Limit) bool {
-		return a == b || a.Kind == window.Calendar && b.Kind == window.Calendar && a.Count == b.Count && a.Name == b.Name
-	})
+// answers is true for a waiter only if it is new, and would not wait so long.
+func (d *denial) answers(now peer.Now, q *window.Query, turn *behalf.Turn) bool {
+	if turn.Room == 0 && d.forWaiters || turn.Room != 0 && (turn.Age > 0 || d.verdict.RetryAfter-(now.Windows-d.heardAt) < turn.Patience) {
+		return false
+	}
+	return d.key == q.Key && d.rule == q.Rule && slices.EqualFunc(d.limits, q.Limits, func(a, b window.Limit) bool { return a.SameRule(b) && a.Name == b.Name })
 }
 
 // MayRepeat is false if Repeat would be. It lets most calls pass by without the lock.
@@ -48,9 +53,9 @@ func (c *State) MayRepeat(now peer.Now, q *window.Query) bool {
 }
 
 // Repeat gives a denial that is known to hold, and says how often it has. That is zero if there is none.
-func (c *State) Repeat(v *window.Verdict, now peer.Now, q *window.Query) (repeats uint32) {
+func (c *State) Repeat(v *window.Verdict, now peer.Now, q *window.Query, turn *behalf.Turn) (repeats uint32) {
 	for i := range c.denials.known {
-		if d := &c.denials.known[i]; now.Timers < d.until.Timers && now.Windows < d.until.Windows && repeatable(q) && d.matches(q) {
+		if d := &c.denials.known[i]; now.Timers < d.until.Timers && now.Windows < d.until.Windows && repeatable(q) && d.answers(now, q, turn) {
 			d.repeats++
 			*v = d.verdict
 			v.RetryAfter -= now.Windows - d.heardAt
@@ -75,6 +80,6 @@ func (ds *denials) learn(now peer.Now, call *Call, res *peer.Result, nextID uint
 		i, ds.next = ds.next, (ds.next+1)%len(ds.known)
 	}
 	until := peer.Now{Timers: call.madeAt.Timers + repeatFor, Windows: call.madeAt.Windows + min(repeatFor, res.RetryAfter)}
-	ds.known[i] = denial{q.Rule, q.Key, q.Limits, res.Verdict, now.Windows, until, 0}
+	ds.known[i] = denial{q.Rule, q.Key, q.Limits, res.Verdict, now.Windows, until, 0, call.Behalf.Turn.Room != 0}
 	ds.until.Store(max(ds.until.Load(), int64(until.Timers)))
 }

@@ -28,6 +28,8 @@ func (q *callQueue) get(id uint64) *Call {
 	return q.slots[q.head+int(id-q.floor)]
 }
 
+func (q *callQueue) replace(by *Call) { q.slots[q.head+int(by.id-q.floor)] = by }
+
 func (q *callQueue) remove(id uint64) {
 	q.slots[q.head+int(id-q.floor)] = nil
 	q.open--

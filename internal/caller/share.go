@@ -15,6 +15,9 @@ const (
 
 // degrade answers a call from what this node alone knows.
 func (c *State) degrade(st *peer.Step, call *Call, cause peer.Cause) peer.Result {
+	if call.orphan {
+		return peer.Result{Cause: peer.Unanswered}
+	}
 	c.degradedAt = st.Now.Timers
 	if q := &call.Query; q.Op.Traits().Amends {
 		if v, ok := c.Share.KeepSlot(st.Now.Windows, q, call.releasedHere); ok {

@@ -70,7 +70,7 @@ type Holdings struct {
 
 // Standing returns a new value whenever the partitions should look again, and when
 // this node's lease ends. They must have the standing before they use the lease.
-func (c *State) Standing() (s *Standing, leaseUntil micros) { return c.standing, c.leaseUntil }
+func (c *State) Standing() (s *Standing, leaseUntil window.Micros) { return c.standing, c.leaseUntil }
 
 func (c *State) leased() bool { return c.now < c.leaseUntil }
 

@@ -46,12 +46,14 @@ type Share struct {
 
 // Decide answers a query that amends nothing. The limits are divided among shares.
 func (s *Share) Decide(now window.Micros, q window.Query, policy ringfence.Policy, shares int64, full bool) window.Verdict {
+	q.Revocable = false
 	judges, whole := q.Op.Traits().Judges, q
 	if policy == ringfence.Deny && judges || full && IsNew(s.Admitted, &q) && IsNew(s.Known, &q) {
 		return Blind(policy)
 	}
 	if policy == ringfence.Share && judges {
 		peek := q.AsPeek()
+		peek.Ahead = 0
 		if known := s.Known.Apply(now, &peek, nil); !known.Allowed {
 			return known
 		}

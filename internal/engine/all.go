@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"github.com/ringfence-go/ringfence"
+	"github.com/ringfence-go/ringfence/internal/behalf"
 	"github.com/ringfence-go/ringfence/internal/request"
 	"github.com/ringfence-go/ringfence/window"
 )
@@ -21,22 +22,38 @@ func (e *Engine) All(ctx context.Context, reqs []ringfence.Request) (ringfence.D
 	if err = cmp.Or(err, e.store.Usable(), ctx.Err()); err != nil {
 		return nil, err
 	}
-	ds, err := e.chargeAll(request.InSteps(ctx), parts)
-	for i, allowed := 0, ds.Allowed(); i < len(ds); i++ {
+	by := cmp.Or(behalf.From(ctx), &behalf.Call{})
+	for i := range parts {
+		parts[i].OnBehalf(by, i)
+	}
+	try, ds := by.Try, make(ringfence.Decisions, len(parts))
+	if try != nil && try.Leaving {
+		return ds, e.peekAll(ctx, parts, ds, -1, false)
+	}
+	// A repeat must not be denied for what its first try has taken.
+	if err := e.chargeAll(request.InSteps(ctx), parts, ds, len(parts) > 1 && !by.Origin.Repeated); err != nil {
+		return nil, err
+	}
+	allowed := ds.Allowed()
+	// A waiter's denial counts once.
+	for i := 0; i < len(ds) && (allowed || try == nil || try.Age == 0); i++ {
 		if !e.tallied(ctx, &reqs[i]) && ds[i].Allowed == allowed {
 			e.count(parts[i].Rule, &reqs[i], &ds[i])
 		}
 	}
-	return ds, err
+	if try != nil {
+		try.Ordered = true
+		for i := range parts {
+			try.Ordered = try.Ordered && (ds[i].Allowed || parts[i].Ordered)
+		}
+	}
+	return ds, nil
 }
 
-func (e *Engine) chargeAll(ctx context.Context, parts []Call) (ds ringfence.Decisions, err error) {
-	ds = make(ringfence.Decisions, len(parts))
-	if len(parts) > 1 {
-		if err := e.peekAll(ctx, parts, ds, -1); err != nil {
-			return nil, err
-		} else if !ds.Allowed() {
-			return ds, nil
+func (e *Engine) chargeAll(ctx context.Context, parts []Call, ds ringfence.Decisions, lookFirst bool) (err error) {
+	if lookFirst {
+		if err := e.peekAll(ctx, parts, ds, -1, true); err != nil || !ds.Allowed() {
+			return err
 		}
 	}
 	order := make([]int, len(parts))
@@ -46,27 +63,26 @@ func (e *Engine) chargeAll(ctx context.Context, parts []Call) (ds ringfence.Deci
 	slices.SortStableFunc(order, func(a, b int) int { return cmp.Compare(ds[a].Remaining, ds[b].Remaining) })
 	for turn, i := range order {
 		p := &parts[i]
-		p.Query.Op, p.Query.Reserve = window.Take, turn < len(order)-1
+		p.Query.Op, p.Query.Reserve = window.Take, p.wantsReceipt || turn < len(order)-1
 		if ds[i], err = e.ask(withoutWaitingTwice(ctx, p), p); err == nil && ds[i].Allowed {
 			continue
 		}
 		e.undo(ctx, parts, order[:turn])
-		if err == nil {
-			// What the others said first may no longer be the longest wait.
-			err = e.peekAll(ctx, parts, ds, i)
-		}
 		if err != nil {
-			return nil, err
+			return err
 		}
-		break
+		// What the others said first may no longer be the longest wait.
+		return e.peekAll(ctx, parts, ds, i, false)
 	}
-	return ds, nil
+	return nil
 }
 
 func (e *Engine) resolveAll(reqs []ringfence.Request) ([]Call, error) {
 	parts, rules := make([]Call, len(reqs)), e.rules.Load()
 	for i := range reqs {
-		if err := rules.resolve(&parts[i], window.Take, &reqs[i], e.wall); err != nil {
+		if err := rules.resolve(&parts[i], window.Take, &reqs[i], e.wall); err != nil && len(reqs) == 1 {
+			return nil, err
+		} else if err != nil {
 			return nil, fmt.Errorf("request %d: %w", i+1, err)
 		}
 		if j := slices.IndexFunc(reqs[:i], func(r ringfence.Request) bool { return r.Rule == reqs[i].Rule && r.Key == reqs[i].Key }); j >= 0 {
@@ -76,12 +92,14 @@ func (e *Engine) resolveAll(reqs []ringfence.Request) ([]Call, error) {
 	return parts, nil
 }
 
-func (e *Engine) peekAll(ctx context.Context, parts []Call, ds ringfence.Decisions, except int) error {
+func (e *Engine) peekAll(ctx context.Context, parts []Call, ds ringfence.Decisions, except int, beforeCharge bool) error {
 	errs := make([]error, len(parts))
 	request.Together(len(parts), func(i int) {
 		if p := &parts[i]; i != except {
-			p.Query.Op, p.Query.Reserve, p.Query.Receipt = window.Peek, except < 0, ""
+			origin := p.Behalf.Origin
+			p.Query.Op, p.Query.Reserve, p.Behalf.Origin = window.Peek, beforeCharge, behalf.Origin{}
 			ds[i], errs[i] = e.ask(withoutWaitingTwice(ctx, p), p)
+			p.Behalf.Origin = origin
 		}
 	})
 	return cmp.Or(errs...)
@@ -91,8 +109,8 @@ func (e *Engine) peekAll(ctx context.Context, parts []Call, ds ringfence.Decisio
 func (e *Engine) undo(ctx context.Context, parts []Call, charged []int) {
 	request.Together(len(charged), func(i int) {
 		if p := &parts[charged[i]]; p.Receipt != "" {
-			undo := Call{Rule: p.Rule, Query: p.Query}
-			undo.Query.Op, undo.Query.Reserve, undo.Query.Receipt = window.Undo, false, p.Receipt
+			undo := Call{Rule: p.Rule, Query: p.Query, Behalf: behalf.Step{Origin: p.Behalf.Origin}}
+			undo.Query.Op, undo.Query.Reserve, undo.Query.Receipt, undo.Behalf.Origin.Voids = window.Undo, false, p.Receipt, true
 			_ = e.store.Decide(context.WithoutCancel(ctx), &undo)
 		}
 	})

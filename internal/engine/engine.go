@@ -6,18 +6,24 @@ import (
 	"time"
 
 	"github.com/ringfence-go/ringfence"
+	"github.com/ringfence-go/ringfence/internal/behalf"
 	"github.com/ringfence-go/ringfence/window"
 )
 
 // A Call is one request on its way to a store, and the store's last answer.
 type Call struct {
-	Rule  *Rule
-	Query window.Query
+	Rule   *Rule
+	Query  window.Query
+	Behalf behalf.Step
+	// wantsReceipt is the request's Reserve. A query may have it for the engine's own use.
+	wantsReceipt bool
 
 	window.Verdict
 	Degraded bool
 	// Unreached means that the store waited for an exact answer in vain.
 	Unreached bool
+	// Ordered means that the store keeps the order of waiters.
+	Ordered bool
 }
 
 // Unlimited reports whether the key has no limits, so that there is nothing to decide.
@@ -66,7 +72,24 @@ func (e *Engine) Prepare(ctx context.Context, c *Call, op window.Op, req *ringfe
 	if err := e.store.Usable(); err != nil {
 		return err
 	}
+	if by := behalf.From(ctx); by != nil {
+		c.OnBehalf(by, 0)
+	}
 	return ctx.Err()
+}
+
+// OnBehalf follows Prepare, for the request with that position in its batch.
+func (c *Call) OnBehalf(by *behalf.Call, position int) {
+	q := &c.Query
+	if q.Op == window.Take || q.Op == window.Record || q.Op == window.Renew {
+		c.Behalf.Origin, q.Revocable = by.Origin, by.Revocable && q.Op == window.Take
+		c.Behalf.Origin.ID += uint64(position)
+	}
+	if try := by.Try; try != nil && !c.Rule.Shadow {
+		claim := try.Claims[position]
+		c.Behalf.Turn = behalf.Turn{Room: try.Room.ID, Serial: try.Serial, Age: window.Span(try.Age), Patience: window.Span(claim.Patience)}
+		q.Ahead = claim.Ahead
+	}
 }
 
 // Conclude fills in a zero Decision with the store's answer, and counts it.

@@ -21,16 +21,16 @@ type limiter struct {
 }
 
 // NewLimiter builds a whole Limiter on a backend. Its waiters fail with ErrClosed once
-// closed is closed.
+// closed is closed. Their tries come to All, with a behalf.Try in the context.
 func NewLimiter(backend Backend, closed <-chan struct{}) ringfence.Limiter {
-	l := &limiter{backend: backend, room: &room{closed: closed, queues: map[name]*queue{}}}
+	l := &limiter{backend: backend, room: newRoom(closed)}
 	l.Singles = l.do
 	return l
 }
 
 func (l *limiter) do(ctx context.Context, op window.Op, req ringfence.Request) (ringfence.Decision, error) {
 	if op.Traits().Frees {
-		defer l.room.nudge(nameOf(&req))
+		defer l.room.nudge(&req)
 	}
 	return l.backend.Do(ctx, op, req)
 }

@@ -25,6 +25,14 @@ func convert(given []ringfence.Limit) limits {
 			c.Kind, c.Window = window.Slots, window.Span(cmp.Or(l.Window, ringfence.DefaultLease))
 		case l.Per != 0:
 			c.Kind, ls.dated = window.Calendar, slices.Clone(given)
+		case l.Burst > 0:
+			// Buckets are known by the order of their windows, so that a new rate keeps what is used.
+			c.Kind, c.Burst = window.Tokens, l.Burst
+			for _, other := range given {
+				if other.Burst > 0 && other.Window < l.Window {
+					c.Name++
+				}
+			}
 		case l.Buckets > 0:
 			c.Grain = c.Window / window.Micros(l.Buckets)
 		}

@@ -36,11 +36,21 @@ func (s *Set) resolve(c *Call, op window.Op, req *ringfence.Request, wall func()
 		return request.Invalid(fmt.Sprintf("rule %q has no limits, and the request gives none", req.Rule))
 	}
 	q := &c.Query
-	c.Rule, q.Op, q.Rule, q.Key, q.Cost, q.Limits = rule, op, req.Rule, req.Key, max(req.Cost, 1), ls.converted
+	c.Rule, q.Op, q.Rule, q.Key, q.Cost, q.Limits = rule, op, req.Rule, req.Key, request.CostOf(req), ls.converted
 	if ls.dated != nil {
 		q.Limits = ls.on(wall())
 	}
 	switch op {
+	case window.Take:
+		q.Reserve, c.wantsReceipt = req.Reserve, req.Reserve
+	case window.Settle:
+		if q.Cost = max(req.Cost, 0); q.Cost <= ringfence.MaxCount {
+			return unseal(q, req.Receipt)
+		}
+	case window.Pause:
+		if q.For = window.Span(req.For); req.For < ringfence.MinWindow || req.For > ringfence.MaxWindow {
+			return request.Invalid("a pause must last from 1ms to 366d")
+		}
 	case window.Release, window.Renew:
 		receipt, err := base64.RawURLEncoding.DecodeString(req.Lease)
 		if q.Receipt = string(receipt); err != nil || q.Receipt == "" {
@@ -82,6 +92,13 @@ func costTooHigh(q *window.Query, limit int64) error {
 
 // report fills in a zero Decision with the call's answer.
 func (c *Call) report(d *ringfence.Decision) error {
+	if q := &c.Query; q.Op == window.Take && (c.Allowed || c.Rule.Shadow || c.Unlimited()) {
+		if c.wantsReceipt {
+			d.Receipt = seal(window.Settle, q, c.Receipt)
+		} else if q.Revocable && c.Receipt != "" {
+			d.Receipt = seal(window.Revoke, q, c.Receipt)
+		}
+	}
 	if c.Unlimited() {
 		d.Allowed, d.Limit, d.Remaining = true, ringfence.Unlimited, ringfence.Unlimited
 		return nil

@@ -1,218 +1,253 @@
 package engine
 
 import (
-	"slices"
+	"math/rand/v2"
 	"sync"
 	"time"
 
 	"github.com/ringfence-go/ringfence"
+	"github.com/ringfence-go/ringfence/internal/behalf"
+	"github.com/ringfence-go/ringfence/internal/line"
+	"github.com/ringfence-go/ringfence/internal/request"
 )
 
 const (
 	maxWaitersInAll = 10 * ringfence.MaxWaiters
-	// A queue passes one waiter per round trip, which may be slower than they arrive.
-	// After this long without a denial, those for whom there is room ask together.
-	singleFileFor = 50 * time.Millisecond
-	maxTogether   = 256
-	// An arrival has the first waiter ask again if its denial is this old: quota may
-	// have been freed on another node, or the rule changed.
-	trustDenialFor = 100 * time.Millisecond
+	// maxTogether is how many may ask at once, where the store keeps no order.
+	maxTogether = 256
+	// soon is too near for waking a waiter to be of use.
+	soon = 100 * time.Millisecond
 )
 
-// A room holds a queue for each key that has waiters.
+// A room holds one Limiter's waiters, in a queue for each key. A key's owner orders the waiters
+// of all rooms. Where it does not, as in Redis or while answers are degraded, the queue does.
 type room struct {
-	closed   <-chan struct{}
-	mu       sync.Mutex
-	queues   map[name]*queue
-	arrivals uint64
-	entries  uint64
-	waiting  int
+	behalf.Room
+	mu      sync.Mutex
+	waiters map[uint64]*waiter
+	queues  map[name]*queue
+	serial  uint64
+	queued  int
 }
 
-// arrive numbers a waiter, and returns what ahead does.
-func (r *room) arrive(w *waiter) int {
-	r.mu.Lock()
-	defer r.mu.Unlock()
-	r.arrivals++
-	w.arrival = r.arrivals
-	return r.ahead(w)
+// A name tells queues apart. Requests that bring different limits for one key have
+// room at different times, so neither waits behind the other.
+type name struct {
+	rule, key, limits string
 }
 
-// ahead returns the first of a waiter's requests for whose key an earlier arrival waits
-// in another queue than its own, or -1.
-func (r *room) ahead(w *waiter) int {
-	return slices.IndexFunc(w.reqs, func(req ringfence.Request) bool {
-		q := r.queues[nameOf(&req)]
-		return q != nil && q != w.queue && q.first().arrival < w.arrival && q.holdsBack(&req)
-	})
+func nameOf(req *ringfence.Request) name {
+	n := name{rule: req.Rule, key: req.Key}
+	for _, l := range req.Limits {
+		n.limits += l.String() + ";"
+	}
+	return n
 }
 
-// giveWay moves a waiter behind those who are ahead of it, if any are.
-func (r *room) giveWay(w *waiter) (*place, error) {
-	r.mu.Lock()
-	defer r.mu.Unlock()
-	if blocker := r.ahead(w); blocker >= 0 {
-		q := r.queues[nameOf(&w.reqs[blocker])]
-		if w.queue == nil && time.Since(q.deniedAt) > trustDenialFor {
-			q.first().wake()
-		}
-		r.remove(w)
-		return r.enter(w, q, blocker)
-	}
-	if q := w.queue; q != nil && q.first() != w && !w.called {
-		// An earlier arrival has come over from another queue, and has the turn.
-		r.withdrawStandIn(w)
-		q.first().wake()
-		return w.place(), nil
-	}
-	return nil, nil
+type queue struct {
+	line.Line[*waiter]
+	// Members who are asking may have been charged already, and would count twice in an estimate.
+	asking   int
+	answered time.Time
+	failedAt time.Time
 }
 
-// denied moves a waiter to the queue of the key that denied it, so that it never
-// holds up those who wait for another.
-func (r *room) denied(w *waiter, ds ringfence.Decisions) (*place, error) {
-	r.mu.Lock()
-	defer r.mu.Unlock()
-	blocker := blockerOf(ds)
-	q := r.queues[nameOf(&w.reqs[blocker])]
-	if q == nil {
-		q = &queue{name: nameOf(&w.reqs[blocker])}
-	}
-	q.denial, q.deniedAt, q.passing = ds[blocker], time.Now(), time.Time{}
-	if w.queue == q {
-		w.uncall()
-		if w.blocker = blocker; time.Since(w.heldAt) > q.denial.Window {
-			r.withdrawStandIn(w)
-		}
-		return w.place(), nil
-	}
-	if w.queue != nil {
-		w.bounces++
-	}
-	if w.bounces > 1 && slower(w.queue.denial, q.denial) && (q.waiters.Len() == 0 || q.first().arrival > w.arrival) {
-		r.leaveStandIn(w)
-	} else {
-		r.remove(w)
-	}
-	return r.enter(w, q, blocker)
+type waiter struct {
+	serial uint64
+	reqs   []ringfence.Request
+	names  []name
+	signal chan struct{}
+
+	// The room's lock guards these.
+	queues  []*queue // by request, where it is a member
+	asking  bool
+	ordered bool      // by an owner
+	called  bool      // there is room for it, so it need not mind those ahead
+	due     time.Time // when it will ask by itself, if ever
 }
 
-// blockerOf prefers a denial with a known end to that of a slot, which may be
-// released at any moment.
-func blockerOf(ds ringfence.Decisions) int {
-	timed := slices.DeleteFunc(slices.Clone(ds), func(d ringfence.Decision) bool { return d.Allowed || d.InFlight })
-	if len(timed) == 0 {
-		timed = ds
-	}
-	return slices.Index(ds, timed.Tightest())
-}
+func (w *waiter) position() line.Position { return line.Position{Serial: w.serial} }
 
-func (r *room) enter(w *waiter, q *queue, blocker int) (*place, error) {
-	denial, runOut := q.denialNow()
-	at := &place{blocker: blocker, denial: denial}
-	if q.waiters.Len() >= ringfence.MaxWaiters || r.waiting >= maxWaitersInAll {
-		return at, ringfence.ErrQueueFull
-	}
-	ahead, behind := q.cost, q.waiters.Back()
-	for ; behind != nil && behind.Value.(*waiter).arrival > w.arrival; behind = behind.Prev() {
-		ahead -= behind.Value.(*waiter).cost
-	}
-	// Those who are being charged just now would be counted twice.
-	if !q.passing.IsZero() {
-		ahead = 0
-	} else if runOut && behind != nil {
-		ahead -= q.first().cost
-	}
-	if behind == nil {
-		w.element = q.waiters.PushFront(w)
-	} else {
-		w.element = q.waiters.InsertAfter(w, behind)
-	}
+func (w *waiter) wake() {
 	select {
-	case <-w.turn: // from the queue that it has left
+	case w.signal <- struct{}{}:
 	default:
 	}
-	r.entries++
-	w.queue, w.entry, w.blocker, w.cost = q, r.entries, blocker, uint64(max(w.reqs[blocker].Cost, 1))
-	at.first, at.costAhead = behind == nil, int64(min(ahead, 1<<62))
-	q.cost += w.cost
-	r.waiting++
-	r.queues[q.name] = q
-	return at, nil
 }
 
-// admitted notes that a waiter in a queue has passed, and what it left.
-func (r *room) admitted(w *waiter, ds ringfence.Decisions) {
+func newRoom(closed <-chan struct{}) *room {
+	r := &room{waiters: map[uint64]*waiter{}, queues: map[name]*queue{}}
+	r.Room = behalf.Room{ID: rand.Uint64() | 1, Wake: r.wake, Gone: closed}
+	return r
+}
+
+func (r *room) wake(serial uint64) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	q := w.queue
-	r.remove(w)
-	if q.passing.IsZero() {
-		q.passing = time.Now()
+	if w := r.waiters[serial]; w != nil {
+		w.wake()
+	} else if serial == behalf.Everyone {
+		for _, q := range r.queues {
+			q.wakeAll()
+		}
+		for _, w := range r.waiters {
+			if w.asking {
+				w.wake()
+			}
+		}
 	}
-	if time.Since(q.passing) < singleFileFor {
+}
+
+func (q *queue) wakeAll() {
+	for w := range q.All {
+		w.wake()
+	}
+}
+
+// nudge follows a call that freed quota.
+func (r *room) nudge(req *ringfence.Request) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	if len(r.queues) == 0 {
 		return
 	}
-	left := map[name]int64{}
-	for i, d := range ds {
-		if left[nameOf(&w.reqs[i])] = d.Remaining; d.Shadow {
-			left[nameOf(&w.reqs[i])] = ringfence.Unlimited
+	if q := r.queues[nameOf(req)]; q != nil && !q.First().ordered {
+		q.First().wake()
+	}
+}
+
+func (r *room) arrive(reqs []ringfence.Request) *waiter {
+	w := &waiter{reqs: reqs, signal: make(chan struct{}, 1), names: make([]name, len(reqs)), queues: make([]*queue, len(reqs))}
+	for i := range reqs {
+		w.names[i] = nameOf(&reqs[i])
+	}
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	r.serial++
+	w.serial, r.waiters[r.serial] = r.serial, w
+	return w
+}
+
+// beginTry asks for a place at each key that the waiter queues for. One key alone gets it at once.
+func (r *room) beginTry(w *waiter, age, patience time.Duration) *behalf.Try {
+	try := &behalf.Try{Room: &r.Room, Serial: w.serial, Age: age, Claims: make([]behalf.Claim, len(w.reqs))}
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	for i, member := range w.queues {
+		if member != nil || len(w.reqs) == 1 {
+			try.Claims[i].Patience = patience
+		}
+		if q := r.queues[w.names[i]]; q != nil && (member == nil || !w.called) {
+			try.Claims[i].Ahead = q.CostBefore(w.position())
+		}
+		if member != nil {
+			member.asking++
 		}
 	}
-	for i, e := 0, q.waiters.Front(); i < maxTogether && e != nil && left[q.name] > 0; i, e = i+1, e.Next() {
-		if next := e.Value.(*waiter); next.claim(left) && !next.called {
-			next.called = true
-			q.called++
-			next.wake()
+	select {
+	case <-w.signal:
+	default:
+	}
+	w.asking, w.due = true, time.Time{}
+	return try
+}
+
+// endTry reports whether the waits in a denial can be trusted not to be too long.
+func (r *room) endTry(w *waiter, try *behalf.Try, began time.Time) (trusted bool) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	w.asking, w.called, w.ordered, trusted = false, false, try.Ordered, true
+	for i, member := range w.queues {
+		q := r.queues[w.names[i]]
+		if try.Claims[i].Ahead > 0 && (q == nil || q.asking > 0 || !q.answered.Before(began)) {
+			trusted = false
+		}
+		if member != nil {
+			member.asking, member.answered = member.asking-1, time.Now()
 		}
 	}
+	return trusted || try.Ordered
 }
 
-// fail ends every wait in a waiter's queue, or each would wait out a timeout of its own.
-func (r *room) fail(w *waiter, err error) {
+// join makes the waiter a member of one queue, and leaves those that it is not to keep.
+func (r *room) join(w *waiter, index int, keep func(int) bool) (moved bool, err error) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	w.queue.failure, w.queue.failedThrough = err, r.entries
-}
-
-func (r *room) failure(w *waiter) error {
-	r.mu.Lock()
-	defer r.mu.Unlock()
-	if w.entry <= w.queue.failedThrough {
-		return w.queue.failure
+	for i, q := range w.queues {
+		if q != nil && i != index && !keep(i) {
+			r.remove(w, i)
+			moved = true
+		}
 	}
-	return nil
-}
-
-func (r *room) leave(w *waiter) {
-	r.mu.Lock()
-	defer r.mu.Unlock()
-	r.remove(w)
-}
-
-func (r *room) remove(w *waiter) {
-	r.withdrawStandIn(w)
-	q := w.queue
+	if w.queues[index] != nil {
+		return moved, nil
+	}
+	q := r.queues[w.names[index]]
 	if q == nil {
-		return
+		q = &queue{}
 	}
-	first := q.first() == w
-	w.uncall()
-	q.waiters.Remove(w.element)
-	q.cost -= w.cost
-	r.waiting--
-	if w.queue = nil; q.waiters.Len() == 0 {
-		delete(r.queues, q.name)
-	} else if first {
-		q.first().wake()
+	if q.Len() >= ringfence.MaxWaiters || r.queued >= maxWaitersInAll {
+		return moved, ringfence.ErrQueueFull
+	}
+	q.Add(w.position(), request.CostOf(&w.reqs[index]), w)
+	w.queues[index], r.queues[w.names[index]], r.queued = q, q, r.queued+1
+	return true, nil
+}
+
+// schedule says when a waiter is to ask again unless it is woken. That depends on whether it
+// is the first of its queue, and may be never.
+func (r *room) schedule(w *waiter, index int, due func(first bool) time.Time) time.Time {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	w.due = due(w.queues[index].First() == w)
+	return w.due
+}
+
+func (r *room) remove(w *waiter, index int) {
+	q := w.queues[index]
+	wasFirst := q.First() == w
+	q.Remove(w.position())
+	if w.queues[index], r.queued = nil, r.queued-1; q.Len() == 0 {
+		delete(r.queues, w.names[index])
+	} else if next := q.First(); wasFirst && (!next.ordered || time.Until(next.due) > soon) {
+		next.wake()
 	}
 }
 
-// nudge tells the first waiter that quota was freed.
-func (r *room) nudge(key name) {
+// leave takes the decisions of a waiter that has passed. Those for whom it left room ask together.
+func (r *room) leave(w *waiter, passed ringfence.Decisions) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	if q := r.queues[key]; q != nil {
-		q.first().wake()
+	delete(r.waiters, w.serial)
+	for i, member := range w.queues {
+		if member != nil {
+			r.remove(w, i)
+		}
+		q := r.queues[w.names[i]]
+		if q == nil || passed == nil || q.First().ordered {
+			continue
+		}
+		left, called := passed[i].Remaining, 0
+		for next, cost := range q.All {
+			if left, called = left-cost, called+1; left < 0 || called > maxTogether {
+				break
+			} else if !next.called && !next.asking {
+				next.called = true
+				next.wake()
+			}
+		}
+	}
+}
+
+// fail has a waiter's queues find out together that nobody answers. Otherwise each member would
+// wait out a timeout in turn.
+func (r *room) fail(w *waiter) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	for _, q := range w.queues {
+		if q != nil && time.Since(q.failedAt) > time.Second {
+			q.failedAt = time.Now()
+			q.wakeAll()
+		}
 	}
 }

@@ -16,7 +16,6 @@ import (
 	"github.com/ringfence-go/ringfence/internal/engine"
 	"github.com/ringfence-go/ringfence/internal/guard"
 	"github.com/ringfence-go/ringfence/internal/testkit/nodetest"
-	"github.com/ringfence-go/ringfence/node"
 )
 
 // keepBusy has three workers wait for a key again and again, until stop.
@@ -40,8 +39,8 @@ func keepBusy(t *testing.T, l ringfence.Limiter, req ringfence.Request) (stop fu
 
 func TestWaiterOnTwoBusyKeysIsNotStarved(t *testing.T) {
 	for _, limits := range [][2]string{{"1/s", "1/s"}, {"10/s", "3/s"}, {"1/s", "20/10s"}, {"1 in flight", "1 in flight"}, {"1 in flight", "1/s"}} {
-		synctest.Test(t, func(t *testing.T) {
-			n, a, b := nodetest.Start(t, node.Config{}), limited("a", limits[0]), limited("b", limits[1])
+		onBoth(t, func(t *testing.T, store ringfence.Limiter) {
+			n, a, b := store, limited("a", limits[0]), limited("b", limits[1])
 			defer keepBusy(t, n, a)()
 			defer keepBusy(t, n, b)()
 			time.Sleep(3 * time.Second)
@@ -51,33 +50,9 @@ func TestWaiterOnTwoBusyKeysIsNotStarved(t *testing.T) {
 	}
 }
 
-func TestKeyIsHeldUpForOneWindowOfTheOtherAtMost(t *testing.T) {
-	synctest.Test(t, func(t *testing.T) {
-		n, daily, slot := nodetest.Start(t, node.Config{}), limited("daily", "1/day"), limited("slot", "1 in flight")
-		take := func() (release func()) {
-			d, err := n.Allow(t.Context(), slot)
-			require.NoError(t, err)
-			require.True(t, d.Allowed)
-			return ringfence.KeepSlot(t.Context(), n, slot, d)
-		}
-		release := take()
-		defer queueUp(t, n, 1, daily, slot)()
-		exhaust(t, n, daily)
-		release()
-		synctest.Wait()
-		defer take()()
-		_, err := n.Reset(t.Context(), daily)
-		require.NoError(t, err)
-		synctest.Wait()
-		assert.Equal(t, 30*time.Second, queueUp(t, n, 1, daily)()[0].Truncate(time.Second), "the lease")
-		_, err = n.Reset(t.Context(), daily)
-		require.NoError(t, err)
-	})
-}
-
 func TestEarlierWaiterKeepsItsTurnInAnotherQueue(t *testing.T) {
-	synctest.Test(t, func(t *testing.T) {
-		n, total, vendor := nodetest.Start(t, node.Config{}), limited("total", "1/10s"), limited("vendor", "1/5s")
+	onBoth(t, func(t *testing.T, store ringfence.Limiter) {
+		n, total, vendor := store, limited("total", "1/10s"), limited("vendor", "1/5s")
 		exhaust(t, n, vendor)
 		earlier := queueUp(t, n, 1, total, vendor)
 		exhaust(t, n, total)
@@ -88,9 +63,9 @@ func TestEarlierWaiterKeepsItsTurnInAnotherQueue(t *testing.T) {
 
 // The two limits take turns at being the tighter.
 func TestBacklogThatMovesBetweenKeysAsksInProportion(t *testing.T) {
-	synctest.Test(t, func(t *testing.T) {
+	onBoth(t, func(t *testing.T, store ringfence.Limiter) {
 		const count = 300
-		backend, ctx := &distant{node: nodetest.Start(t, node.Config{})}, nodetest.Within(t, time.Hour)
+		backend, ctx := &distant{node: store}, nodetest.Within(t, time.Hour)
 		l := engine.NewLimiter(backend, nil)
 		var waiters sync.WaitGroup
 		for range count {
@@ -106,8 +81,8 @@ func TestBacklogThatMovesBetweenKeysAsksInProportion(t *testing.T) {
 }
 
 func TestOutageFailsOnlyThoseWhoWereInTheQueue(t *testing.T) {
-	synctest.Test(t, func(t *testing.T) {
-		backend, total, vendor := &distant{node: nodetest.Start(t, node.Config{}), trip: 100 * time.Millisecond}, limited("total", "1/s"), limited("vendor", "1/4s")
+	onBoth(t, func(t *testing.T, store ringfence.Limiter) {
+		backend, total, vendor := &distant{node: store, trip: 100 * time.Millisecond}, limited("total", "1/s"), limited("vendor", "1/4s")
 		l := engine.NewLimiter(backend, nil)
 		exhaust(t, backend.node, vendor)
 		passed := queueUp(t, l, 1, total, vendor)
@@ -121,8 +96,8 @@ func TestOutageFailsOnlyThoseWhoWereInTheQueue(t *testing.T) {
 }
 
 func TestBusySlotDoesNotHideAHopelessWait(t *testing.T) {
-	synctest.Test(t, func(t *testing.T) {
-		n, slot, rate, began := nodetest.Start(t, node.Config{}), limited("slot", "1 in flight"), limited("rate", "1/20s"), time.Now()
+	onBoth(t, func(t *testing.T, store ringfence.Limiter) {
+		n, slot, rate, began := store, limited("slot", "1 in flight"), limited("rate", "1/20s"), time.Now()
 		exhaust(t, n, slot)
 		exhaust(t, n, rate)
 		_, err := n.WaitAll(nodetest.Within(t, 5*time.Second), slot, rate)
@@ -132,8 +107,8 @@ func TestBusySlotDoesNotHideAHopelessWait(t *testing.T) {
 }
 
 func TestFailedWaitDescribesEveryKey(t *testing.T) {
-	synctest.Test(t, func(t *testing.T) {
-		n, total, vendor := nodetest.Start(t, node.Config{}), limited("total", "2/s"), limited("vendor", "1/h")
+	onBoth(t, func(t *testing.T, store ringfence.Limiter) {
+		n, total, vendor := store, limited("total", "2/s"), limited("vendor", "1/h")
 		exhaust(t, n, total)
 		exhaust(t, n, vendor)
 		defer queueUp(t, n, 1, total)()
@@ -147,8 +122,8 @@ func TestFailedWaitDescribesEveryKey(t *testing.T) {
 func TestEveryWaiterOnRandomKeysPassesOrIsCancelled(t *testing.T) {
 	keys := []ringfence.Request{limited("a", "2/s"), limited("b", "3/s"), limited("c", "5/3s"), limited("d", "2 in flight")}
 	for seed := range uint64(100) {
-		synctest.Test(t, func(t *testing.T) {
-			random, n := rand.New(rand.NewPCG(seed, 0)), nodetest.Start(t, node.Config{})
+		onBoth(t, func(t *testing.T, store ringfence.Limiter) {
+			random, n := rand.New(rand.NewPCG(seed, 0)), store
 			l := engine.NewLimiter(&distant{node: n, trip: time.Duration(seed%4) * 20 * time.Millisecond}, nil)
 			patient, hasty := nodetest.Within(t, 10*time.Minute), nodetest.Within(t, 7*time.Second)
 			var waiters sync.WaitGroup

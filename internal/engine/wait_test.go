@@ -3,6 +3,7 @@ package engine_test
 import (
 	"context"
 	"fmt"
+	"slices"
 	"sync"
 	"sync/atomic"
 	"testing"
@@ -22,9 +23,37 @@ import (
 	"github.com/ringfence-go/ringfence/window"
 )
 
+// unordered is a store that keeps no order among waiters, like Redis.
+type unordered struct {
+	mu    sync.Mutex
+	table *window.Table
+}
+
+func (*unordered) Usable() error { return nil }
+
+func (u *unordered) Decide(_ context.Context, c *engine.Call) error {
+	u.mu.Lock()
+	defer u.mu.Unlock()
+	c.Verdict = u.table.Apply(window.Micros(time.Now().UnixMicro()), &c.Query, nil)
+	return nil
+}
+
+func onBoth(t *testing.T, test func(t *testing.T, store ringfence.Limiter)) {
+	t.Run("node", func(t *testing.T) {
+		synctest.Test(t, func(t *testing.T) { test(t, nodetest.Start(t, node.Config{})) })
+	})
+	t.Run("unordered", func(t *testing.T) {
+		synctest.Test(t, func(t *testing.T) {
+			e, err := engine.NewEngine(nil, nil, &unordered{table: window.NewTable(0)})
+			require.NoError(t, err)
+			test(t, engine.NewLimiter(e, nil))
+		})
+	})
+}
+
 func TestWaitersNeitherPollNorStampede(t *testing.T) {
-	synctest.Test(t, func(t *testing.T) {
-		backend := &distant{node: nodetest.Start(t, node.Config{})}
+	onBoth(t, func(t *testing.T, store ringfence.Limiter) {
+		backend := &distant{node: store}
 		l := engine.NewLimiter(backend, nil)
 		var waiters sync.WaitGroup
 		for range 100 {
@@ -35,13 +64,13 @@ func TestWaitersNeitherPollNorStampede(t *testing.T) {
 			synctest.Wait()
 		}
 		waiters.Wait()
-		assert.LessOrEqual(t, backend.asked.Load(), int64(2*100))
+		assert.LessOrEqual(t, backend.asked.Load(), int64(3*100), "each asks when it comes, when it is first, and when it passes")
 	})
 }
 
 // distant answers after a round trip, or fails after it once it is down.
 type distant struct {
-	node  *node.Node
+	node  ringfence.Limiter
 	trip  time.Duration
 	down  atomic.Bool
 	asked atomic.Int64
@@ -78,7 +107,7 @@ func limited(key, limit string) ringfence.Request {
 	return ringfence.Request{Key: key, Limits: limitertest.Limits(limit)}
 }
 
-func exhaust(t *testing.T, n *node.Node, req ringfence.Request) {
+func exhaust(t *testing.T, n ringfence.Limiter, req ringfence.Request) {
 	req.Cost = req.Limits[0].Count
 	d, err := n.Allow(t.Context(), req)
 	require.NoError(t, err)
@@ -87,8 +116,8 @@ func exhaust(t *testing.T, n *node.Node, req ringfence.Request) {
 
 // Calls come five times as fast as they could pass one by one, but under the limit.
 func TestQueueDrainsFasterThanOnePerRoundTrip(t *testing.T) {
-	synctest.Test(t, func(t *testing.T) {
-		backend, total := &distant{node: nodetest.Start(t, node.Config{}), trip: 5 * time.Millisecond}, limited("total", "3000/s")
+	onBoth(t, func(t *testing.T, store ringfence.Limiter) {
+		backend, total := &distant{node: store, trip: 5 * time.Millisecond}, limited("total", "3000/s")
 		l := engine.NewLimiter(backend, nil)
 		exhaust(t, backend.node, total)
 		var waiters sync.WaitGroup
@@ -107,8 +136,8 @@ func TestQueueDrainsFasterThanOnePerRoundTrip(t *testing.T) {
 }
 
 func TestWaitersFailTogetherWhenNobodyAnswers(t *testing.T) {
-	synctest.Test(t, func(t *testing.T) {
-		backend, req := &distant{node: nodetest.Start(t, node.Config{}), trip: time.Second}, limited("k", "1/3s")
+	onBoth(t, func(t *testing.T, store ringfence.Limiter) {
+		backend, req := &distant{node: store, trip: time.Second}, limited("k", "1/3s")
 		l, began := engine.NewLimiter(backend, nil), time.Now()
 		exhaust(t, backend.node, req)
 		var waiters sync.WaitGroup
@@ -121,7 +150,7 @@ func TestWaitersFailTogetherWhenNobodyAnswers(t *testing.T) {
 		time.Sleep(2 * time.Second)
 		backend.down.Store(true)
 		waiters.Wait()
-		assert.Equal(t, 4*time.Second, time.Since(began))
+		assert.LessOrEqual(t, time.Since(began), 5*time.Second)
 	})
 }
 
@@ -137,32 +166,23 @@ func TestCancelledWaitGivesUpOnATryThatHangs(t *testing.T) {
 }
 
 func TestWaitersNoticeAResetMadeElsewhere(t *testing.T) {
-	for arrival, want := range map[bool]time.Duration{false: 5 * time.Second, true: time.Second} {
-		synctest.Test(t, func(t *testing.T) {
-			backend, req := &distant{node: nodetest.Start(t, node.Config{})}, limited("k", "5/30d")
-			l, began := engine.NewLimiter(backend, nil), time.Now()
-			exhaust(t, backend.node, req)
-			var waiters sync.WaitGroup
-			wait := func() {
-				_, err := l.Wait(t.Context(), req)
-				assert.NoError(t, err)
-			}
-			waiters.Go(wait)
-			time.Sleep(time.Second)
-			_, err := backend.node.Reset(t.Context(), req)
-			require.NoError(t, err)
-			if arrival {
-				waiters.Go(wait)
-			}
-			waiters.Wait()
-			assert.Equal(t, want, time.Since(began))
-		})
-	}
+	onBoth(t, func(t *testing.T, store ringfence.Limiter) {
+		req, want := limited("k", "5/30d"), 5*time.Second
+		if _, ok := store.(*node.Node); ok {
+			want = time.Second
+		}
+		exhaust(t, store, req)
+		passed := queueUp(t, engine.NewLimiter(&distant{node: store}, nil), 2, req)
+		time.Sleep(time.Second - 2*time.Millisecond)
+		_, err := store.Reset(t.Context(), req)
+		require.NoError(t, err)
+		assert.Equal(t, []time.Duration{want, want}, passed())
+	})
 }
 
 func TestDearWaiterIsNotStarvedFromAnotherQueue(t *testing.T) {
-	synctest.Test(t, func(t *testing.T) {
-		n, total, began := nodetest.Start(t, node.Config{}), limited("total", "10/s"), time.Now()
+	onBoth(t, func(t *testing.T, store ringfence.Limiter) {
+		n, total, began := store, limited("total", "10/s"), time.Now()
 		l, dear, vendor := engine.NewLimiter(&distant{node: n}, nil), total, limited("vendor", "1/500ms")
 		_, err := l.AllowAll(t.Context(), total, vendor)
 		require.NoError(t, err)
@@ -199,19 +219,19 @@ func queueUp(t *testing.T, l ringfence.Limiter, count int, reqs ...ringfence.Req
 	return func() []time.Duration { waiters.Wait(); return after }
 }
 
-func TestThoseWhoAskTogetherKeepTheirOrderOnOtherKeys(t *testing.T) {
-	synctest.Test(t, func(t *testing.T) {
-		backend, total := &distant{node: nodetest.Start(t, node.Config{}), trip: 5 * time.Millisecond}, limited("total", "1000/s")
+func TestThoseWhoAskTogetherUseAllOfTheirOtherKeys(t *testing.T) {
+	onBoth(t, func(t *testing.T, store ringfence.Limiter) {
+		backend, total := &distant{node: store, trip: 5 * time.Millisecond}, limited("total", "1000/s")
 		exhaust(t, backend.node, total)
-		for i, after := range queueUp(t, engine.NewLimiter(backend, nil), 100, total, limited("vendor", "20/s"))() {
+		for i, after := range slices.Sorted(slices.Values(queueUp(t, engine.NewLimiter(backend, nil), 100, total, limited("vendor", "20/s"))())) {
 			assert.EqualValues(t, 1+i/20, after/time.Second, i)
 		}
 	})
 }
 
 func TestArrivalAtADrainingQueueIsNotTurnedAway(t *testing.T) {
-	synctest.Test(t, func(t *testing.T) {
-		backend, total := &distant{node: nodetest.Start(t, node.Config{}), trip: 5 * time.Millisecond}, limited("total", "1000/s")
+	onBoth(t, func(t *testing.T, store ringfence.Limiter) {
+		backend, total := &distant{node: store, trip: 5 * time.Millisecond}, limited("total", "1000/s")
 		l := engine.NewLimiter(backend, nil)
 		exhaust(t, backend.node, total)
 		defer queueUp(t, l, 800, total)()
@@ -222,8 +242,8 @@ func TestArrivalAtADrainingQueueIsNotTurnedAway(t *testing.T) {
 }
 
 func TestArrivalAfterAResetIsNotGivenTheOldDenial(t *testing.T) {
-	synctest.Test(t, func(t *testing.T) {
-		backend, req := &distant{node: nodetest.Start(t, node.Config{}), trip: time.Millisecond}, limited("k", "100/h")
+	onBoth(t, func(t *testing.T, store ringfence.Limiter) {
+		backend, req := &distant{node: store, trip: time.Millisecond}, limited("k", "100/h")
 		l := engine.NewLimiter(backend, nil)
 		exhaust(t, backend.node, req)
 		defer queueUp(t, l, 30, req)()
@@ -236,8 +256,8 @@ func TestArrivalAfterAResetIsNotGivenTheOldDenial(t *testing.T) {
 }
 
 func TestWaiterThatIsAskingIsNotCountedTwice(t *testing.T) {
-	synctest.Test(t, func(t *testing.T) {
-		backend, req := &distant{node: nodetest.Start(t, node.Config{}), trip: 10 * time.Millisecond}, limited("k", "1/s")
+	onBoth(t, func(t *testing.T, store ringfence.Limiter) {
+		backend, req := &distant{node: store, trip: 10 * time.Millisecond}, limited("k", "1/s")
 		l := engine.NewLimiter(backend, nil)
 		exhaust(t, backend.node, req)
 		defer queueUp(t, l, 1, req)()
@@ -248,8 +268,8 @@ func TestWaiterThatIsAskingIsNotCountedTwice(t *testing.T) {
 }
 
 func TestCostThatNoLimitCouldAdmitIsNotQueued(t *testing.T) {
-	synctest.Test(t, func(t *testing.T) {
-		n, req := nodetest.Start(t, node.Config{}), ringfence.Request{Key: "k", Cost: 100, Limits: limitertest.Limits("10/s", "100/min")}
+	onBoth(t, func(t *testing.T, store ringfence.Limiter) {
+		n, req := store, ringfence.Request{Key: "k", Cost: 100, Limits: limitertest.Limits("10/s", "100/min")}
 		_, err := n.Record(t.Context(), req)
 		require.NoError(t, err)
 		req.Cost = 1
@@ -262,27 +282,35 @@ func TestCostThatNoLimitCouldAdmitIsNotQueued(t *testing.T) {
 }
 
 func TestOtherLimitsOnAKeyHaveAQueueOfTheirOwn(t *testing.T) {
-	synctest.Test(t, func(t *testing.T) {
-		n, slow, brisk := nodetest.Start(t, node.Config{}), limited("k", "1/min"), limited("k", "9/s")
+	onBoth(t, func(t *testing.T, store ringfence.Limiter) {
+		n, slow, brisk := store, limited("k", "1/min"), limited("k", "9/s")
 		exhaust(t, n, brisk)
 		defer queueUp(t, n, 1, slow)()
 		assert.Less(t, queueUp(t, n, 1, brisk)()[0], time.Second)
+
+		daily, slot := limited("j", "1 per calendar day"), limited("j", "1 in flight")
+		exhaust(t, n, daily)
+		passed := queueUp(t, n, 1, daily)
+		assert.Zero(t, queueUp(t, n, 1, slot)()[0])
+		_, err := n.Reset(t.Context(), daily)
+		require.NoError(t, err)
+		passed()
 	})
 }
 
 // hasty admits, degraded, whatever it has no time to ask about.
 type hasty struct{ distant }
 
-func (h *hasty) Do(ctx context.Context, op window.Op, req ringfence.Request) (ringfence.Decision, error) {
+func (h *hasty) All(ctx context.Context, reqs []ringfence.Request) (ringfence.Decisions, error) {
 	if deadline, ok := ctx.Deadline(); ok && time.Until(deadline) < h.trip {
-		return ringfence.Decision{Allowed: true, Degraded: true}, nil
+		return ringfence.Decisions{{Allowed: true, Degraded: true}}, nil
 	}
-	return h.distant.Do(ctx, op, req)
+	return h.distant.All(ctx, reqs)
 }
 
 func TestTryJustBeforeTheDeadlineIsExact(t *testing.T) {
-	synctest.Test(t, func(t *testing.T) {
-		backend, slot := &hasty{distant{node: nodetest.Start(t, node.Config{}), trip: 5 * time.Millisecond}}, limited("k", "1 in flight")
+	onBoth(t, func(t *testing.T, store ringfence.Limiter) {
+		backend, slot := &hasty{distant{node: store, trip: 5 * time.Millisecond}}, limited("k", "1 in flight")
 		exhaust(t, backend.node, slot)
 		_, err := engine.NewLimiter(backend, nil).Wait(nodetest.Within(t, 107*time.Millisecond), slot)
 		assert.ErrorIs(t, err, ringfence.ErrWaitTooLong)

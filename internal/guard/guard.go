@@ -31,7 +31,7 @@ func Distinct(reqs []ringfence.Request) []ringfence.Request {
 	distinct := reqs[:0]
 	for _, req := range reqs {
 		if i := slices.IndexFunc(distinct, func(r ringfence.Request) bool { return r.Rule == req.Rule && r.Key == req.Key }); i >= 0 {
-			distinct[i].Cost = max(distinct[i].Cost, req.Cost)
+			distinct[i].Cost = max(distinct[i].Cost, req.Cost) // Free is the lowest
 		} else {
 			distinct = append(distinct, req)
 		}

@@ -6,6 +6,7 @@ import (
 	"time"
 
 	"github.com/ringfence-go/ringfence"
+	"github.com/ringfence-go/ringfence/internal/behalf"
 	"github.com/ringfence-go/ringfence/internal/request"
 	"github.com/ringfence-go/ringfence/window"
 )
@@ -55,10 +56,10 @@ type observedAsync struct {
 	async request.AsyncLimiter
 }
 
-func (o observedAsync) AllowFunc(req ringfence.Request, deadline time.Time, done func(ringfence.Decision, error)) {
+func (o observedAsync) AllowFor(by behalf.Call, req ringfence.Request, deadline time.Time, done func(ringfence.Decision, error)) {
 	observer, rule := o.observer, req.Rule
 	ctx, began := observer.Start(context.Background(), "allow"), time.Now()
-	o.async.AllowFunc(req, deadline, func(d ringfence.Decision, err error) {
+	o.async.AllowFor(by, req, deadline, func(d ringfence.Decision, err error) {
 		observer.End(ctx, Observation{Call: "allow", Rule: rule, Took: time.Since(began), Decision: d, Err: err})
 		done(d, err)
 	})

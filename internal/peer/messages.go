@@ -4,6 +4,7 @@ import (
 	"strings"
 
 	"github.com/ringfence-go/ringfence"
+	"github.com/ringfence-go/ringfence/internal/behalf"
 	"github.com/ringfence-go/ringfence/internal/wire"
 	"github.com/ringfence-go/ringfence/window"
 )
@@ -12,6 +13,7 @@ import (
 //
 //	Call    Ticket, Order, query          Copy, Behind  Ticket, Commit
 //	Offer   Ticket, Order, age, one key   Answer        caller, call id, Result
+//	                                      Wake          caller, room, serial
 //
 // Each of them, and each query, Commit and Result within, ends in tagged fields.
 
@@ -19,7 +21,10 @@ const (
 	// MaxCallLife bounds how long a peer can make this node remember a call.
 	MaxCallLife = 3600 * window.Second
 	// FirstOfferID sets the ids of offers apart from those of calls, as they stay open for longer.
-	FirstOfferID = 1 << 62
+	FirstOfferID  = 1 << 62
+	firstOriginID = 2 * FirstOfferID
+	// originLife outlasts the time in which a client repeats a call.
+	originLife = 6 * window.Second
 )
 
 // A Ticket identifies a call, and says how the answer gets back.
@@ -30,7 +35,14 @@ type Ticket struct {
 	// Floor is the caller's oldest open call in this partition.
 	Floor uint64
 	// Life is how much longer the caller will wait.
-	Life window.Micros
+	Life   window.Micros
+	Origin behalf.Origin
+}
+
+// OfOrigin is the ticket that the call would have, had its client asked the owner itself.
+func (t *Ticket) OfOrigin() Ticket {
+	o := &t.Origin
+	return Ticket{Caller: ID(o.Client), ID: firstOriginID + o.ID%FirstOfferID, Floor: firstOriginID + o.Floor%FirstOfferID, Life: max(t.Life, originLife)}
 }
 
 // Append encodes the ticket.
@@ -40,12 +52,24 @@ func (t *Ticket) Append(b *wire.Buffer) {
 	b.Uint(t.ID)
 	b.Uint(t.ID - t.Floor)
 	b.Uint(uint64(min(t.Life, MaxCallLife)))
+	o := &t.Origin
+	if b.Bool(o.Client != 0); o.Client != 0 {
+		b.Fixed(o.Client)
+		b.Uint(o.Stream)
+		b.Uint(o.ID)
+		b.Uint(o.Floor)
+		b.Bool(o.Repeated)
+		b.Bool(o.Voids)
+	}
 }
 
 // ReadTicket undoes Append.
 func ReadTicket(r *wire.Reader) (t Ticket) {
 	t.Caller, t.Via, t.ID = ID(r.Fixed()), ID(r.Uint()), r.Uint()
 	t.Floor, t.Life = t.ID-r.UpTo(t.ID), window.Micros(r.UpTo(uint64(MaxCallLife)))
+	if r.Bool() {
+		t.Origin = behalf.Origin{Client: r.Fixed(), Stream: r.Uint(), ID: r.Uint(), Floor: r.Uint(), Repeated: r.Bool(), Voids: r.Bool()}
+	}
 	return t
 }
 
@@ -70,6 +94,36 @@ func ReadOrder(r *wire.Reader) Order {
 	return Order{Policy: ringfence.Policy(r.Byte()), Repeated: r.Bool(), FirstTerm: r.Uint()}
 }
 
+// fieldTurn ends the call of a waiter.
+const fieldTurn = 1
+
+// AppendTurn encodes nothing unless the call is a waiter's.
+func AppendTurn(b *wire.Buffer, turn behalf.Turn) {
+	if turn.Room != 0 {
+		start := b.OpenField(fieldTurn)
+		b.Fixed(turn.Room)
+		b.Uint(turn.Serial)
+		b.Uint(uint64(turn.Age))
+		b.Uint(uint64(turn.Patience))
+		b.Close(start)
+	}
+}
+
+// ReadTurn reads the tagged fields of a call.
+func ReadTurn(r *wire.Reader) (turn behalf.Turn) {
+	const longest = 1 << 58
+	for r.More() {
+		if f := r.Field(); f.Number == fieldTurn {
+			in := wire.NewReader(f.Bytes)
+			turn = behalf.Turn{Room: in.Fixed(), Serial: in.Uint(), Age: window.Micros(in.UpTo(longest)), Patience: window.Micros(in.UpTo(longest))}
+			if in.Err() != nil {
+				r.Fail()
+			}
+		}
+	}
+	return turn
+}
+
 // A Cause says why an answer is not exact.
 type Cause uint8
 
@@ -90,9 +144,14 @@ const (
 type Result struct {
 	window.Verdict
 	Cause Cause
+	// Ordered means that the owner has taken a waiter's turn into account.
+	Ordered bool
 }
 
-const fieldReceipt = 1
+const (
+	fieldReceipt = iota + 1
+	fieldOrdered
+)
 
 // Append encodes the result.
 func (res *Result) Append(b *wire.Buffer) {
@@ -105,6 +164,7 @@ func (res *Result) Append(b *wire.Buffer) {
 	b.Uint(uint64(res.RetryAfter))
 	b.Uint(uint64(res.ResetAfter))
 	b.TextField(fieldReceipt, res.Receipt)
+	b.Flag(fieldOrdered, res.Ordered)
 	b.Close(start)
 }
 
@@ -117,8 +177,11 @@ func (res *Result) Decode(data []byte) error {
 	res.Allowed, res.Crowded, res.Tightest = r.Bool(), r.Bool(), r.Byte()
 	res.Remaining, res.RetryAfter, res.ResetAfter = int64(r.Uint()), window.Micros(r.Uint()), window.Micros(r.Uint())
 	for r.More() {
-		if f := r.Field(); f.Number == fieldReceipt {
+		switch f := r.Field(); f.Number {
+		case fieldReceipt:
 			res.Receipt = strings.Clone(f.Text())
+		case fieldOrdered:
+			res.Ordered = true
 		}
 	}
 	return r.Err()
@@ -153,6 +216,27 @@ func (s *Step) SendAnswer(h Header, self ID, t *Ticket, result []byte) {
 	b.Fixed(uint64(t.Caller))
 	b.Uint(t.ID)
 	b.Bytes(result)
+	s.sendBack(self, t)
+}
+
+// SendWake asks a node to wake one of a room's waiters.
+func (s *Step) SendWake(partition int, self ID, t *Ticket, room, serial uint64) {
+	b := s.Begin(Header{Kind: Wake, Partition: partition})
+	b.Fixed(uint64(t.Caller))
+	b.Fixed(room)
+	b.Uint(serial)
+	s.sendBack(self, t)
+}
+
+// ReadWake undoes SendWake.
+func ReadWake(message []byte) (to ID, room, serial uint64, err error) {
+	r := wire.NewReader(message)
+	ReadHeader(&r)
+	to, room, serial = ID(r.Fixed()), r.Fixed(), r.Uint()
+	return to, room, serial, r.SkipFields()
+}
+
+func (s *Step) sendBack(self ID, t *Ticket) {
 	if t.Via != 0 && t.Via != self && t.Caller != self {
 		s.Send(t.Via)
 	} else {

@@ -56,6 +56,7 @@ const (
 	Answer                  // backup or owner to caller
 	Fetch                   // new holder to former holder
 	Chunk                   // and back
+	Wake                    // owner to a waiter's node
 
 	// FirstForeignKind and above are free for a driver's own messages.
 	FirstForeignKind = 128

@@ -28,6 +28,8 @@ type Outbox interface {
 	Send(to peer.ID, message []byte)
 	// Stir asks for a call of Tend without waiting for the next tick.
 	Stir()
+	// Wake is for a waiter that has asked through this node.
+	Wake(room, serial uint64)
 }
 
 // Config describes a node.
@@ -101,7 +103,7 @@ func (c *Core) Receive(now peer.Now, from peer.ID, message []byte) (err error) {
 		err = wire.ErrMalformed
 	case kind < peer.Call:
 		c.Cluster(func(s *cluster.State) { err = s.Receive(now.Timers, from, kind, message[1:]) })
-	case kind > peer.Chunk:
+	case kind > peer.Wake:
 	case index >= uint64(len(c.partitions)):
 		err = wire.ErrMalformed
 	default:

@@ -15,6 +15,7 @@ type countingOutbox struct{ sent int }
 
 func (*countingOutbox) Link(cluster.Member)    {}
 func (*countingOutbox) Unlink(peer.ID)         {}
+func (*countingOutbox) Wake(_, _ uint64)       {}
 func (*countingOutbox) Stir()                  {}
 func (o *countingOutbox) Send(peer.ID, []byte) { o.sent++ }
 

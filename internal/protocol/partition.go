@@ -4,13 +4,12 @@ import (
 	"math/rand/v2"
 	"sync"
 
-	"github.com/ringfence-go/ringfence"
 	"github.com/ringfence-go/ringfence/internal/caller"
 	"github.com/ringfence-go/ringfence/internal/cluster"
 	"github.com/ringfence-go/ringfence/internal/degraded"
 	"github.com/ringfence-go/ringfence/internal/peer"
 	"github.com/ringfence-go/ringfence/internal/replica"
-	"github.com/ringfence-go/ringfence/ring"
+	"github.com/ringfence-go/ringfence/internal/turns"
 	"github.com/ringfence-go/ringfence/window"
 )
 
@@ -25,10 +24,11 @@ type partition struct {
 	now      peer.Now
 	standing *cluster.Standing // as the two state machines have it
 
-	replica *replica.State
-	caller  *caller.State
-	held    *window.Table // the replica's
-	local   *window.Table // rules of local scope
+	replica    *replica.State
+	caller     *caller.State
+	held       *window.Table // the replica's
+	local      *window.Table // rules of local scope
+	localTurns *turns.Keeper
 
 	recovering, stopped bool
 	savedOffers         bool // the last snapshot has some, which a later one must end
@@ -37,6 +37,7 @@ type partition struct {
 func newPartition(core *Core, index int, random *rand.Rand) *partition {
 	table := func() *window.Table { return window.NewTable(random.Uint32()).Account(&core.bytes) }
 	p := &partition{core: core, held: table(), local: table()}
+	p.localTurns = turns.New(core.cfg.Self.ID, index, p.local)
 	p.caller = caller.New(caller.Config{
 		Self: core.cfg.Self.ID, Partition: index, Timeout: core.cfg.Timeout, Share: &degraded.Share{Admitted: table(), Unsent: table(), Known: p.held},
 	})
@@ -80,6 +81,14 @@ func (p *partition) deliver(st *step, from peer.ID, message []byte) error {
 		err := p.caller.Receive(&st.Step, message)
 		if offering {
 			p.offer(st)
+		}
+		return err
+	case kind == peer.Wake:
+		to, room, serial, err := peer.ReadWake(message)
+		if err == nil && to == p.core.cfg.Self.ID {
+			p.core.out.Wake(room, serial)
+		} else if err == nil {
+			st.Forward(to, message)
 		}
 		return err
 	case kind == peer.Copy:
@@ -133,6 +142,7 @@ func (p *partition) tend(now peer.Now, h *cluster.Holdings) {
 	}
 	p.replica.Tick(&st.Step)
 	p.caller.Tick(&st.Step)
+	p.localTurns.Tick(&st.Step)
 	p.offer(st)
 	h.Keys += p.held.Len() + p.local.Len()
 	p.replica.Survey(h)
@@ -156,51 +166,4 @@ func (p *partition) offer(st *step) {
 		p.caller.Offer(&st.Step, chunk)
 		st.offered += len(chunk)
 	}
-}
-
-func (c *Core) partitionOf(q *window.Query) *partition {
-	return c.partitions[ring.Partition(q.Rule, q.Key, len(c.partitions))]
-}
-
-// DecideAtOnce fills in a zero Result if no other node need be asked: the scope is local,
-// this node is a cluster of one, or it knows that the call is denied. In that last case
-// it also says how often it has given that denial.
-func (c *Core) DecideAtOnce(res *peer.Result, now peer.Now, q *window.Query, policy ringfence.Policy, local bool) (ok bool, repeats uint32) {
-	p, s := c.partitionOf(q), c.standing.Load()
-	if !local && (s.Epoch == nil || len(s.Epoch.Roster) > 1) && !p.caller.MayRepeat(now, q) {
-		return false, 0
-	}
-	p.mu.Lock()
-	p.now = p.now.Latest(now)
-	switch ok = true; {
-	case p.stopped:
-		ok = false
-	case local && c.full() && degraded.IsNew(p.local, q):
-		*res = peer.Result{Verdict: degraded.Blind(policy), Cause: peer.Full}
-	case local:
-		p.local.ApplyInto(&res.Verdict, p.now.Windows, q, nil)
-	case p.standing == c.standing.Load() && p.replica.ServesAlone() && p.caller.Share.Admitted.Len() == 0:
-		p.replica.Decide(res, p.now.Windows, c.full(), q, policy, nil)
-	default:
-		repeats = p.caller.Repeat(&res.Verdict, p.now, q)
-		ok = repeats > 0
-	}
-	p.mu.Unlock()
-	return ok, repeats
-}
-
-// Submit starts a call, which ends within the configured timeout. Its Done runs with no lock held.
-func (c *Core) Submit(now peer.Now, call *caller.Call) { c.onCall(now, call, (*caller.State).Submit) }
-
-// Hurry ends a call now, by its policy, unless it has ended already.
-func (c *Core) Hurry(now peer.Now, call *caller.Call) { c.onCall(now, call, (*caller.State).Hurry) }
-
-// Abandon ends a call that nobody waits for.
-func (c *Core) Abandon(now peer.Now, call *caller.Call) { c.onCall(now, call, (*caller.State).Abandon) }
-
-func (c *Core) onCall(now peer.Now, call *caller.Call, input func(*caller.State, *peer.Step, *caller.Call)) {
-	p := c.partitionOf(&call.Query)
-	st := p.begin(now)
-	input(p.caller, &st.Step, call)
-	p.finish(st)
 }

@@ -6,6 +6,7 @@ import (
 	"strings"
 
 	"github.com/ringfence-go/ringfence"
+	"github.com/ringfence-go/ringfence/internal/behalf"
 	"github.com/ringfence-go/ringfence/internal/degraded"
 	"github.com/ringfence-go/ringfence/internal/peer"
 	"github.com/ringfence-go/ringfence/internal/wire"
@@ -22,24 +23,28 @@ func (r *State) serving(leased bool) bool {
 	return r.term.Owner == r.self && !r.recovery.active && (r.term.Backup == 0 || leased)
 }
 
-// ServesAlone reports whether this node is the only holder, so that Decide is all of a call.
-func (r *State) ServesAlone() bool { return r.term.Backup == 0 && r.serving(false) }
+// ServesAlone reports whether this node is the only holder, and no waiter has a part in a
+// call, so that Decide is all of it.
+func (r *State) ServesAlone(q *window.Query, turn *behalf.Turn) bool {
+	return r.term.Backup == 0 && r.serving(false) && !r.turns.Concerns(q, turn)
+}
 
 func (r *State) onCall(st *peer.Step, kind peer.Kind, m message, in *wire.Reader) error {
 	t, o, age := peer.ReadTicket(in), peer.ReadOrder(in), window.Micros(0)
 	if kind == peer.Offer {
 		age = window.Micros(in.UpTo(1 << 50))
 	}
-	body := in.Bytes()
+	body, turn := in.Bytes(), peer.ReadTurn(in)
 	t.Life -= st.Now.Timers - m.at
 	switch {
-	case in.SkipFields() != nil:
+	case in.Err() != nil:
 		return in.Err()
 	case t.Life <= 0:
 	case r.serving(st.Leased) && kind == peer.Offer:
 		return r.takeOffer(st, &t, age, body)
 	case r.serving(st.Leased):
-		return r.serve(st, &t, o, body)
+		turn.Age += st.Now.Timers - m.at
+		return r.serve(st, &t, o, &turn, body)
 	case r.term.Owner == r.self:
 		r.park(m)
 	case t.Via == r.self && m.from == t.Caller:
@@ -48,7 +53,7 @@ func (r *State) onCall(st *peer.Step, kind peer.Kind, m message, in *wire.Reader
 	return nil
 }
 
-func (r *State) serve(st *peer.Step, t *peer.Ticket, o peer.Order, query []byte) error {
+func (r *State) serve(st *peer.Step, t *peer.Ticket, o peer.Order, turn *behalf.Turn, query []byte) error {
 	q := &st.Query
 	if err := q.Decode(query); errors.Is(err, window.ErrUnknown) {
 		r.refuse(st, t, peer.Unsupported)
@@ -56,14 +61,18 @@ func (r *State) serve(st *peer.Step, t *peer.Ticket, o peer.Order, query []byte)
 	} else if err != nil {
 		return err
 	}
-	memory, traits := r.recents.of(t, st.Now.Timers), q.Op.Traits()
-	if t.ID < memory.floor || (o.Repeated || traits.OnceOnly) && r.repeat(st, t, o, memory.find(t.ID)) {
+	traits := q.Op.Traits()
+	memory, id, superseded := r.recents.ofCall(t, st.Now.Timers)
+	if superseded {
+		r.refuse(st, t, peer.Unanswered)
+		return nil
+	} else if id < memory.floor || (o.Repeated || t.Origin.Repeated || traits.OnceOnly) && r.repeat(st, t, o, memory.find(id)) {
 		return nil
 	}
 	if traits.OnceOnly {
 		// Even a first try may be a duplicate: it can sit in a cut link while a
 		// second is answered by another way, and arrive minutes later.
-		if o.FirstTerm < r.recents.completeFrom || t.ID < memory.evictedBelow {
+		if o.FirstTerm < r.recents.completeFrom || id < memory.evictedBelow {
 			r.refuse(st, t, peer.Unanswered)
 			return nil
 		}
@@ -71,23 +80,29 @@ func (r *State) serve(st *peer.Step, t *peer.Ticket, o peer.Order, query []byte)
 	}
 	var res peer.Result
 	st.Patch = st.Patch[:0]
-	r.Decide(&res, st.Now.Windows, st.Full, q, o.Policy, &st.Patch)
+	if turn.Room != 0 && !r.coverage.lossReaches(st.Now.Windows, q.Limits) {
+		q.Ahead = r.turns.Ahead(st.Now.Timers, q, turn)
+	}
+	if r.Decide(&res, st.Now.Windows, st.Full, q, o.Policy, &st.Patch); r.turns.Concerns(q, turn) {
+		r.turns.Note(st, t.Caller, t.Via, q, turn, &res)
+	}
 	// Even a reset that found nothing goes through the backup: an owner that has just
 	// been replaced may have found nothing because it is out of date.
 	name := keyName{q.Rule, q.Key}
 	if len(st.Patch) == 0 && !traits.Frees {
 		name = keyName{}
 	}
-	r.commit(st, t, memory, &res, name, false)
+	memory.add(id, r.commit(st, t, &res, name, false))
+	r.recents.void(t, st.Now.Timers)
 	return nil
 }
 
-// commit remembers a decision, with the step's patch, and sends it on its way.
-func (r *State) commit(st *peer.Step, t *peer.Ticket, memory *callerMemory, res *peer.Result, name keyName, whole bool) {
+// commit sends a decision on its way, with the step's patch, and returns the record of it.
+func (r *State) commit(st *peer.Step, t *peer.Ticket, res *peer.Result, name keyName, whole bool) []byte {
 	st.Body = st.Body[:0]
 	peer.AppendCommit((*wire.Buffer)(&st.Body), res, name.rule, name.key, st.Patch)
-	memory.add(t.ID, st.Body)
 	r.conclude(st, t, st.Body, name, whole)
+	return st.Body
 }
 
 // fieldWhole, in a copy, has all of the key. The backup then needs no patch.
@@ -111,9 +126,8 @@ func (r *State) conclude(st *peer.Step, t *peer.Ticket, body []byte, name keyNam
 }
 
 func (r *State) refuse(st *peer.Step, t *peer.Ticket, cause peer.Cause) {
-	st.Body = st.Body[:0]
-	peer.AppendCommit((*wire.Buffer)(&st.Body), &peer.Result{Cause: cause}, "", "", nil)
-	r.conclude(st, t, st.Body, keyName{}, false)
+	st.Patch = st.Patch[:0]
+	r.commit(st, t, &peer.Result{Cause: cause}, keyName{}, false)
 }
 
 // takeOffer merges admissions that were made without the owner, once however often they come.
@@ -127,7 +141,7 @@ func (r *State) takeOffer(st *peer.Step, t *peer.Ticket, age window.Micros, chun
 			_, err = r.held.Merge(st.Now.Windows-age, rule, key, patch)
 		}
 		st.Patch = st.Patch[:0]
-		r.commit(st, t, memory, &peer.Result{}, keyName{rule, key}, true)
+		memory.add(t.ID, r.commit(st, t, &peer.Result{}, keyName{rule, key}, true))
 		return err
 	})
 }
@@ -175,7 +189,9 @@ func (r *State) onCopy(st *peer.Step, in *wire.Reader) error {
 	case outcome.Ahead:
 		r.owed.add(c.Rule, c.Key)
 	}
-	r.recents.of(&t, st.Now.Timers).add(t.ID, body)
+	memory, id, _ := r.recents.ofCall(&t, st.Now.Timers)
+	memory.add(id, body)
+	r.recents.void(&t, st.Now.Timers)
 	st.SendAnswer(r.header(peer.Answer), r.self, &t, c.Result)
 	return nil
 }

@@ -1,6 +1,7 @@
 package replica
 
 import (
+	"cmp"
 	"iter"
 	"slices"
 
@@ -13,13 +14,16 @@ import (
 // suits the most that can be open. A call that is repeated after it fell out is charged again.
 const maxRecentBytes = 2 << 20
 
+// maxCallers bounds the remote clients that one partition remembers. The calls of others are charged again if repeated.
+const maxCallers = 4096
+
 // longestDelay outlasts the time for which a kernel retransmits.
 const longestDelay = 20 * 60 * window.Second
 
 // recents remembers how open calls were decided, so that a repeated call gets
 // the same answer and is charged once. It goes wherever the copy goes.
 type recents struct {
-	callers []callerMemory
+	callers []callerMemory // sorted
 	// An owner has the record of every open call that was decided in this term or
 	// later, committed or not. Only for those does no record mean not applied.
 	completeFrom uint64
@@ -30,6 +34,7 @@ type callerMemory struct {
 	floor        uint64 // calls below this have ended
 	highest      uint64 // of the records
 	evictedBelow uint64 // open calls below this may have lost their records
+	stream       uint64 // the latest of a remote client
 	expires      window.Micros
 	// records holds an id and a commit for each call, oldest first from start.
 	records wire.Buffer
@@ -43,12 +48,9 @@ type callerMemory struct {
 // of returns the memory of a caller's calls, or of its offers, brought up to date with a
 // ticket. It is valid until the next call.
 func (rs *recents) of(t *peer.Ticket, now window.Micros) *callerMemory {
-	i := 0
-	for i < len(rs.callers) && (rs.callers[i].caller != t.Caller || rs.callers[i].floor/peer.FirstOfferID != t.Floor/peer.FirstOfferID) {
-		i++
-	}
-	if i == len(rs.callers) {
-		rs.callers = append(rs.callers, callerMemory{caller: t.Caller})
+	i, found := rs.search(t)
+	if !found {
+		rs.callers = slices.Insert(rs.callers, i, callerMemory{caller: t.Caller})
 	}
 	m := &rs.callers[i]
 	m.floor, m.expires = max(m.floor, t.Floor), max(m.expires, now+t.Life+peer.ResendAfter)
@@ -67,6 +69,61 @@ func (rs *recents) of(t *peer.Ticket, now window.Micros) *callerMemory {
 		m.start = len(m.records) - len(r.Rest())
 	}
 	return m
+}
+
+func (rs *recents) search(t *peer.Ticket) (i int, found bool) {
+	for end := len(rs.callers); i < end; {
+		middle := (i + end) / 2
+		switch m := &rs.callers[middle]; cmp.Or(cmp.Compare(m.caller, t.Caller), cmp.Compare(m.floor/peer.FirstOfferID, t.Floor/peer.FirstOfferID)) {
+		case 0:
+			return middle, true
+		case -1:
+			i = middle + 1
+		default:
+			end = middle
+		}
+	}
+	return i, false
+}
+
+// ofOrigin is nil unless the call is a remote client's, and there is room to remember that.
+func (rs *recents) ofOrigin(t *peer.Ticket, now window.Micros) (m *callerMemory, id uint64) {
+	if t.Origin.Client == 0 {
+		return nil, 0
+	}
+	own := t.OfOrigin()
+	if len(rs.callers) >= maxCallers {
+		if _, found := rs.search(&own); !found {
+			return nil, 0
+		}
+	}
+	if t.Origin.Repeated {
+		own.Life = longestDelay // the node that the client left may only be frozen
+	}
+	m = rs.of(&own, now)
+	m.stream = max(m.stream, t.Origin.Stream)
+	return m, own.ID
+}
+
+// ofCall returns where a call is remembered, and under which id. It is superseded if its
+// client has moved on, and may have been answered by another node.
+func (rs *recents) ofCall(t *peer.Ticket, now window.Micros) (m *callerMemory, id uint64, superseded bool) {
+	if m, id = rs.ofOrigin(t, now); m != nil {
+		superseded = t.Origin.Stream < m.stream
+		if !t.Origin.Voids {
+			return m, id, superseded || id < m.floor
+		}
+	}
+	return rs.of(t, now), t.ID, superseded
+}
+
+// void makes a repeat of a client's call be decided afresh, if this call gives back what that took.
+func (rs *recents) void(t *peer.Ticket, now window.Micros) {
+	if t.Origin.Voids {
+		if m, id := rs.ofOrigin(t, now); m != nil && t.Origin.Stream == m.stream {
+			m.add(id, nil)
+		}
+	}
 }
 
 func (m *callerMemory) add(id uint64, body []byte) {
@@ -119,6 +176,7 @@ func (rs *recents) export(now window.Micros) []byte {
 		if m.expires > now && len(b) <= maxRecentBytes {
 			t := peer.Ticket{Caller: m.caller, ID: m.floor, Floor: m.floor, Life: m.expires - now}
 			t.Append(&b)
+			b.Uint(m.stream)
 			b.Bytes(m.records[m.start:])
 		}
 	}
@@ -129,8 +187,9 @@ func (rs *recents) merge(now window.Micros, exported []byte) (whole bool, err er
 	r := wire.NewReader(exported)
 	whole = r.More() && r.Bool()
 	for r.More() {
-		t, records := peer.ReadTicket(&r), wire.NewReader(r.Bytes())
+		t, stream, records := peer.ReadTicket(&r), r.Uint(), wire.NewReader(r.Bytes())
 		m := rs.of(&t, now)
+		m.stream = max(m.stream, stream)
 		for records.More() {
 			if id, body := records.Uint(), records.Bytes(); records.Err() == nil {
 				m.add(id, body)

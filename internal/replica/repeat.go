@@ -13,6 +13,8 @@ func (r *State) repeat(st *peer.Step, t *peer.Ticket, o peer.Order, record []byt
 	switch {
 	case err != nil || res.Decode(c.Result) != nil:
 		return false
+	case res.Ordered && !res.Allowed && uint32(o.FirstTerm) < r.ownerSince:
+		return false // its place was at another owner
 	case uint32(o.FirstTerm) != r.stamp.Since && r.mayHaveMissed(st, &c):
 		r.refuse(st, t, peer.Unanswered)
 	case r.stillStands(st, &c, &res):
@@ -38,7 +40,7 @@ func (r *State) stillStands(st *peer.Step, c *peer.Commit, res *peer.Result) boo
 		return true
 	}
 	q = q.AsPeek()
-	q.Cost = 0
+	q.Cost, q.Ahead = 0, 0
 	var now peer.Result
 	r.Decide(&now, st.Now.Windows, false, &q, ringfence.Share, nil)
 	return now.Allowed && now.Cause == peer.Exact
@@ -54,7 +56,7 @@ func (r *State) mayHaveMissed(st *peer.Step, c *peer.Commit) bool {
 	}
 	limits := q.Limits
 	q = q.AsPeek()
-	q.Cost = 0
+	q.Cost, q.Ahead = 0, 0
 	for i := range limits {
 		if q.Limits = limits[i : i+1]; r.held.Apply(st.Now.Windows, &q, nil).Remaining < limits[i].Capacity() {
 			return true

@@ -10,6 +10,7 @@ import (
 	"github.com/ringfence-go/ringfence/internal/cluster"
 	"github.com/ringfence-go/ringfence/internal/peer"
 	"github.com/ringfence-go/ringfence/internal/peer/peerpb"
+	"github.com/ringfence-go/ringfence/internal/turns"
 	"github.com/ringfence-go/ringfence/internal/wire"
 	"github.com/ringfence-go/ringfence/window"
 )
@@ -40,6 +41,7 @@ type State struct {
 	recents  recents
 	owed     owed
 	wholes   sentWholes
+	turns    *turns.Keeper
 
 	parked      []message
 	parkedBytes int
@@ -56,7 +58,7 @@ type keyName struct{ rule, key string }
 // New takes over a table, which may hold a snapshot. If that is complete, this node is a
 // former holder. Any other is partial history, which it owes to whoever holds the partition.
 func New(now window.Micros, self peer.ID, partition int, held *window.Table, past cluster.Past, saved *peerpb.SavedReplica) *State {
-	r := &State{self: self, partition: partition, legacy: past.Legacy, held: held, standing: &cluster.Standing{}}
+	r := &State{self: self, partition: partition, legacy: past.Legacy, held: held, turns: turns.New(self, partition, held), standing: &cluster.Standing{}}
 	if past.Epoch != nil {
 		r.mark = past.Epoch.Mark
 	}
@@ -95,12 +97,14 @@ func (r *State) SetStanding(st *peer.Step, s *cluster.Standing) {
 		}
 		r.enterTerm(terms)
 	}
+	r.turns.Evict(st, func(node peer.ID) bool { return r.term.Owner != r.self || node != r.self && !s.Live[node] })
 	r.Tick(st)
 }
 
 // Tick does what was waiting for time, a new term, a lease or a copy.
 func (r *State) Tick(st *peer.Step) {
 	r.recents.expire(st.Now.Timers)
+	r.turns.Tick(st)
 	r.recover(st)
 	r.resume(st)
 	r.releaseCopy()

@@ -8,7 +8,7 @@ import (
 	"github.com/ringfence-go/ringfence"
 )
 
-const maxLeaseBytes = 2048
+const maxReceiptBytes = 2048
 
 // Invalid returns an ErrInvalidRequest with the given cause.
 func Invalid(cause string) error { return fmt.Errorf("%w: %s", ringfence.ErrInvalidRequest, cause) }
@@ -28,10 +28,10 @@ func Check(req *ringfence.Request) error {
 		return Invalid("the key is empty")
 	case len(req.Key) > ringfence.MaxKeyBytes:
 		return Invalid(fmt.Sprintf("the key has %d bytes; the most is %d", len(req.Key), ringfence.MaxKeyBytes))
-	case req.Cost < 0:
+	case req.Cost < 0 && req.Cost != ringfence.Free:
 		return Invalid(fmt.Sprintf("cost %d is negative", req.Cost))
-	case len(req.Lease) > maxLeaseBytes:
-		return Invalid("the lease is not one that a decision gave")
+	case len(req.Lease) > maxReceiptBytes || len(req.Receipt) > maxReceiptBytes:
+		return Invalid("the lease or receipt is not one that a decision gave")
 	case len(req.Limits) == 0:
 		return nil
 	}
@@ -39,6 +39,22 @@ func Check(req *ringfence.Request) error {
 		return Invalid(err.Error())
 	}
 	return nil
+}
+
+// CostOf is what a checked request spends.
+func CostOf(req *ringfence.Request) int64 {
+	if req.Cost == ringfence.Free {
+		return 0
+	}
+	return max(req.Cost, 1)
+}
+
+// ExplicitCost is the Cost of a request whose caller wrote this number.
+func ExplicitCost(cost int64) int64 {
+	if cost == 0 {
+		return ringfence.Free
+	}
+	return max(cost, ringfence.Free+1)
 }
 
 // FitKey makes any text of a caller's a valid key. Callers that lack one share a

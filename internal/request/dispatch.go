@@ -8,13 +8,14 @@ import (
 	"time"
 
 	"github.com/ringfence-go/ringfence"
+	"github.com/ringfence-go/ringfence/internal/behalf"
 	"github.com/ringfence-go/ringfence/window"
 )
 
-// An AsyncLimiter can decide with no goroutine waiting, as a node's AllowFunc describes.
+// An AsyncLimiter can decide for a remote client with no goroutine waiting, as a node's AllowFunc describes.
 type AsyncLimiter interface {
 	ringfence.Limiter
-	AllowFunc(req ringfence.Request, deadline time.Time, done func(ringfence.Decision, error))
+	AllowFor(by behalf.Call, req ringfence.Request, deadline time.Time, done func(ringfence.Decision, error))
 }
 
 // Do makes the call of a Limiter that op stands for.
@@ -34,6 +35,10 @@ func Do(ctx context.Context, l ringfence.Limiter, op window.Op, req ringfence.Re
 		return l.Release(ctx, req)
 	case window.Renew:
 		return l.Renew(ctx, req)
+	case window.Settle:
+		return l.Settle(ctx, req)
+	case window.Pause:
+		return l.Pause(ctx, req)
 	default:
 		return ringfence.Decision{}, Invalid("unknown operation")
 	}
@@ -75,6 +80,16 @@ func (do Singles) Release(ctx context.Context, req ringfence.Request) (ringfence
 // Renew is the Limiter's.
 func (do Singles) Renew(ctx context.Context, req ringfence.Request) (ringfence.Decision, error) {
 	return do(ctx, window.Renew, req)
+}
+
+// Settle is the Limiter's.
+func (do Singles) Settle(ctx context.Context, req ringfence.Request) (ringfence.Decision, error) {
+	return do(ctx, window.Settle, req)
+}
+
+// Pause is the Limiter's.
+func (do Singles) Pause(ctx context.Context, req ringfence.Request) (ringfence.Decision, error) {
+	return do(ctx, window.Pause, req)
 }
 
 // Together runs n jobs at once, and waits for them.

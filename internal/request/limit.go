@@ -9,14 +9,14 @@ import (
 
 // LimitFields are a limit as a map, which is the same in a rules file, in JSON and in gRPC.
 type LimitFields struct {
-	Count, Buckets, InFlight int64
-	Window, Lease            time.Duration
-	Per, Zone                string
+	Count, Burst, Buckets, InFlight int64
+	Window, Lease                   time.Duration
+	Per, Zone                       string
 }
 
 // Limit checks only that the fields go together. ringfence.Limit's Validate checks their values.
 func (f LimitFields) Limit() (l ringfence.Limit, err error) {
-	l = ringfence.Limit{Count: f.Count, Window: f.Window, Buckets: int(min(f.Buckets, ringfence.MaxBuckets+1))}
+	l = ringfence.Limit{Count: f.Count, Window: f.Window, Burst: f.Burst, Buckets: int(min(f.Buckets, ringfence.MaxBuckets+1))}
 	switch {
 	case f.InFlight != 0 && f.Count == 0 && f.Window == 0:
 		l.Count, l.Window, l.InFlight = f.InFlight, f.Lease, true

@@ -3,27 +3,28 @@
 --
 -- KEYS[1] is a hash with a field of numbers for each log ("L" and its name), each sliding
 -- window ("V" and its length) and each token bucket's receipts ("R" and its name). A log is
--- named s (sliding), f (slots), p (a calendar period) or t (a token bucket), and a number.
+-- named s (sliding), f (slots), p (a calendar period), t (a token bucket) or b (a pause), and a number.
 -- KEYS[2] is a sorted set. Every score is 0, so members sort as text. An entry is
 -- "log|time|order|cost|spread", and an open receipt "log.|time|nonce". Times are in microseconds.
 --
 -- ARGV: op, cost, now (or ""), least time to live in ms, reserve, only named, receipt,
--- nonce, and then log, capacity, count, window and grain for each limit.
+-- nonce, revocable, cost ahead, length of a pause, and then log, capacity, count, window and grain for each limit.
 -- Returns: status, tightest, remaining, retry after, reset after, receipt.
 
 local DENIED, ALLOWED, CROWDED = 0, 1, 2
-local SLIDING, SLOTS, MAX_WINDOWS, MAX_USED, PAGE = 's0', 'f0', 32, 8e15, 128
+local SLIDING, SLOTS, PAUSE, MAX_WINDOWS, MAX_USED, PAGE = 's0', 'f0', 'b0', 32, 8e15, 128
 
 local metaKey, entriesKey = KEYS[1], KEYS[2]
 local op, cost, now, leastTTL = ARGV[1], tonumber(ARGV[2]), tonumber(ARGV[3]), tonumber(ARGV[4])
 local reserve, onlyNamed, receipt, nonce = ARGV[5] == '1', ARGV[6] == '1', ARGV[7], ARGV[8]
+local revocable, ahead, pauseFor = ARGV[9] == '1', math.min(tonumber(ARGV[10]), MAX_USED), tonumber(ARGV[11])
 if not now then
   local time = redis.call('TIME')
   now = time[1] * 1e6 + time[2]
 end
 
 local limits = {}
-for i = 9, #ARGV, 5 do
+for i = 12, #ARGV, 5 do
   limits[#limits + 1] = {
     log = ARGV[i], kind = string.sub(ARGV[i], 1, 1),
     capacity = tonumber(ARGV[i + 1]), count = tonumber(ARGV[i + 2]), window = tonumber(ARGV[i + 3]), grain = tonumber(ARGV[i + 4]),
@@ -100,7 +101,7 @@ end
 local function newLog(name)
   logs[name] = {
     name = name, kind = string.sub(name, 1, 1), total = 0, entries = 0, ends = 0, keepUntil = 0, coarse = 0, cursor = 0, open = 0,
-    head = now, count = 0, every = 0, receipts = {},
+    head = now, count = 0, every = 0, blindFrees = 0, receipts = {},
   }
   return logs[name]
 end

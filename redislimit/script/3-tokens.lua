@@ -22,13 +22,34 @@ local function balanceOf(log)
   return log.every > 0 and log.total - scale(math.max(0, now - log.head), log.count, log.every) or 0
 end
 
+-- Of the last token of a receipt's lowest balance, as much had come back as does in its part.
+local function noteBalance(log)
+  if #log.receipts == 0 then return end
+  local elapsed, owed = math.max(0, now - log.head), math.max(0, balanceOf(log))
+  local part = math.max(0, elapsed - timeFor(scale(elapsed, log.count, log.every), log.count, log.every))
+  for _, r in ipairs(log.receipts) do
+    if owed < r.lowest or owed == r.lowest and part > r.part then r.lowest, r.part = owed, part end
+  end
+end
+
+local function giveTokens(log, amount, part)
+  log.head, log.total = math.min(now, log.head + part), math.max(0, log.total - amount)
+end
+
+-- What is refunded may have been in the balance whenever that was lowest.
+local function refundTokens(log, amount, part)
+  for _, r in ipairs(log.receipts) do r.lowest = math.max(math.min(0, r.lowest), r.lowest - amount) end
+  giveTokens(log, amount, part)
+end
+
 -- drain starts a change. An open receipt follows the lowest balance since its admission.
 local function drain(log, count, every)
   local balance, open = balanceOf(log), {}
   for _, r in ipairs(log.receipts) do
-    r.lowest = balance > 0 and math.min(r.lowest, balance - 1) or math.max(math.min(r.lowest, 0) + balance, -MAX_USED)
+    if balance <= 0 then r.lowest = math.max(math.min(r.lowest, 0) + balance, -MAX_USED) end
     if r.ends > now then open[#open + 1] = r end
   end
+  noteBalance(log)
   if balance <= 0 or count ~= log.count or every ~= log.every then
     log.head, log.total = now, math.max(0, balance)
   else
@@ -39,16 +60,17 @@ local function drain(log, count, every)
 end
 
 local function settleTokens(log, i, by)
-  local lowest = table.remove(log.receipts, i).lowest
+  local own = table.remove(log.receipts, i)
+  local lowest = own.lowest
   local back, spilled = math.min(math.max(-by, 0), math.max(0, lowest)), math.min(math.max(by, 0), math.max(0, -lowest))
   for j, r in ipairs(log.receipts) do
     if by >= 0 then
       r.lowest = math.max(r.lowest, math.min(0, r.lowest + spilled))
     elseif j >= i and r.lowest > 0 then
       r.lowest = math.max(0, r.lowest - back)
-    elseif back > 0 then
-      r.lowest = math.min(r.lowest, lowest - back)
+    elseif back > 0 and lowest - back <= r.lowest then
+      r.lowest, r.part = lowest - back, math.max(r.part, own.part)
     end
   end
-  log.total = math.max(0, log.total + math.max(by, 0) - spilled - back)
+  giveTokens(log, back + spilled - math.max(by, 0), back > 0 and back == lowest and own.part or 0)
 end

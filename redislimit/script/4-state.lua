@@ -1,4 +1,4 @@
-local LOG_FIELDS = { 'total', 'entries', 'ends', 'keepUntil', 'coarse', 'cursor', 'open', 'head', 'count', 'every' }
+local LOG_FIELDS = { 'total', 'entries', 'ends', 'keepUntil', 'coarse', 'cursor', 'open', 'head', 'count', 'every', 'blindFrees' }
 local VIEW_FIELDS = { 'window', 'grain', 'keptUntil', 'cutoff', 'sum', 'floorUntil', 'floorAt', 'hidden' }
 
 local function decode(text, names, into)
@@ -37,7 +37,7 @@ local function save()
     end
     if log.changed and log.kind == 't' then
       local open = {}
-      for i, r in ipairs(log.receipts) do open[i] = r.nonce .. ':' .. digits(r.ends) .. ':' .. digits(r.lowest) end
+      for i, r in ipairs(log.receipts) do open[i] = r.nonce .. ':' .. digits(r.ends) .. ':' .. digits(r.lowest) .. ':' .. digits(r.part) end
       set('R' .. log.name, table.concat(open, ' '))
     end
     last = math.max(last, log.ends)
@@ -94,8 +94,8 @@ local function load()
       views[name] = decode(text, VIEW_FIELDS, {})
     elseif tag == 'R' then
       local log = logs[name] or newLog(name)
-      for id, ends, lowest in string.gmatch(text, '(%w+):(%d+):(%-?%d+)') do
-        log.receipts[#log.receipts + 1] = { nonce = id, ends = tonumber(ends), lowest = tonumber(lowest) }
+      for id, ends, lowest, part in string.gmatch(text, '(%w+):(%d+):(%-?%d+):(%d+)') do
+        log.receipts[#log.receipts + 1] = { nonce = id, ends = tonumber(ends), lowest = tonumber(lowest), part = tonumber(part) }
       end
     elseif tonumber(fields[i]) then
       lists[#lists + 1] = tonumber(fields[i])

@@ -39,6 +39,21 @@ local function waitFor(limit, room)
   return limit.window -- Redis has evicted the entries but not their sum
 end
 
+-- waitInLine is the least time until an amount that does not fit has been admitted, perhaps over several windows.
+local function waitInLine(limit, amount)
+  local log, capacity = logs[limit.log], limit.capacity
+  if amount <= capacity or ahead == 0 then return waitFor(limit, capacity - amount) end
+  if limit.kind == 't' then
+    local sameRate = limit.used > 0 and limit.count == log.count and limit.window == log.every
+    return sameRate and log.head + timeFor(log.total + amount - capacity, log.count, log.every) - now or
+      timeFor(limit.used + amount - capacity, limit.count, limit.window)
+  end
+  local windows = floorTo(amount - 1, capacity) / capacity
+  local room = (windows + 1) * capacity - amount
+  -- Of a calendar period only the rest is known here, which makes this too low.
+  return math.min((limit.used > room and waitFor(limit, room) or 0) + windows * limit.window, 2 ^ 50)
+end
+
 local function verdict(status, tightest, retryAfter)
   local limit = limits[tightest]
   local resetAfter = limit.used > 0 and waitFor(limit, 0) or 0
@@ -58,10 +73,16 @@ end
 local function denial(amount)
   local tightest, longest = nil, 0
   for i, limit in ipairs(limits) do
-    local wait = limit.used > limit.capacity - amount and waitFor(limit, limit.capacity - amount) or 0
+    local wait = limit.used > limit.capacity - amount and waitInLine(limit, amount) or 0
     if wait > longest then tightest, longest = i, wait end
   end
-  return tightest and verdict(DENIED, tightest, longest)
+  local paused = logs[PAUSE] and logs[PAUSE].keepUntil - now
+  if not paused then return tightest and verdict(DENIED, tightest, longest) end
+  -- The end of a pause is known, as that of a slot is not.
+  if limits[tightest or 1].kind == 'f' then tightest, longest = limits[1].kind == 'f' and limits[2] and 2 or 1, 0 end
+  local answer = verdict(DENIED, tightest or 1, math.max(longest, paused))
+  answer[3], answer[5] = 0, math.max(answer[5], paused)
+  return answer
 end
 
 -- eachLog visits the first limit on each log that the call names.
@@ -95,11 +116,15 @@ local function charge(limit, log)
     rename(limit, log)
     if cost > 0 and log.total <= MAX_USED then admit(log, time, cost) end
   end
-  if not reserve and limit.kind ~= 'f' then return end
+  if not reserve and limit.kind ~= 'f' then
+    local stub = { log.name, digits(limit.kind == 't' and now or time), digits(cost), digits(log.blindFrees) }
+    marks[#marks + 1] = revocable and table.concat(stub, '~') or nil
+    return
+  end
   marks[#marks + 1], log.changed = position(log.name .. '.', time) .. '|' .. nonce .. '=' .. digits(cost), true
   log.keepUntil = math.max(log.keepUntil, endOf(log, time))
   if limit.kind == 't' then
-    log.receipts[#log.receipts + 1] = { nonce = nonce, ends = time, lowest = MAX_USED }
+    log.receipts[#log.receipts + 1] = { nonce = nonce, ends = time, lowest = MAX_USED, part = 0 }
     if #log.receipts > MAX_BUCKET_RECEIPTS then table.remove(log.receipts, 1) end
   elseif log.open < MAX_OPEN then
     log.open = log.open + redis.call('ZADD', entriesKey, 0, position(log.name .. '.', time) .. '|' .. nonce)
@@ -123,7 +148,7 @@ local function settle(amount)
   local was = 0
   for member, name, time, id, held in string.gmatch(receipt, '((%a%d+)%.|(%d+)|(%w+))=(%d+)') do
     local log, by = logs[name], amount - held
-    if log and (op == 'undo' or (op == 'settle') ~= (name == SLOTS)) then
+    if log and (op == 'undo' or op == 'revoke' or (op == 'settle') ~= (name == SLOTS)) then
       if log.kind == 't' and findReceipt(log, id) then
         amend(log)
         settleTokens(log, findReceipt(log, id), by)
@@ -140,6 +165,28 @@ local function settle(amount)
   return was
 end
 
+-- revoke is undo for a receipt that may hold stubs, of which the log keeps no trace.
+local function revoke()
+  settle(0)
+  for name, time, held, frees in string.gmatch(receipt, '(%a%d+)~(%d+)~(%d+)~(%d+)') do
+    local log = logs[name]
+    if log and log.blindFrees == tonumber(frees) and log.kind == 't' then
+      local refilled = scale(math.max(0, now - time), log.count, log.every)
+      if refilled < tonumber(held) then
+        amend(log)
+        refundTokens(log, held - refilled, math.max(0, now - time - timeFor(refilled, log.count, log.every)))
+      end
+    elseif log and log.blindFrees == tonumber(frees) and tonumber(time) > log.horizon then
+      -- The entry may have gone under a shorter window than there is now.
+      local own = walk(log, time - 1)()
+      if own and (log.kind ~= 's' or own.time - own.spread < time + 1000) then
+        amend(log)
+        adjust(log, tonumber(time), -held)
+      end
+    end
+  end
+end
+
 -- refund takes the oldest that any of the limits counts.
 local function refund(first, log)
   local widest = first
@@ -149,11 +196,8 @@ local function refund(first, log)
   local left, skip = math.min(cost, widest.used), widest.view and widest.view.sum - widest.used or 0
   if first.kind == 'f' or left == 0 then return end
   amend(log)
-  if log.kind == 't' then
-    for _, r in ipairs(log.receipts) do r.lowest = math.min(r.lowest, math.max(0, widest.used - 1 - left)) end
-    log.total = math.max(0, log.total - left)
-    return
-  end
+  log.blindFrees = log.blindFrees + 1
+  if log.kind == 't' then return refundTokens(log, left, 0) end
   for entry in walk(log, widest.view and widest.view.cutoff or now) do
     local passed = math.min(skip, entry.cost)
     local taken = math.min(left, entry.cost - passed)
@@ -172,6 +216,8 @@ local function wipe(log)
 end
 
 local function reset()
+  if logs[PAUSE] and not onlyNamed then forget(logs[PAUSE]) end
+  for _, log in pairs(logs) do log.blindFrees = log.blindFrees + 1 end
   for _, log in pairs(onlyNamed and {} or logs) do wipe(log) end
   for _, limit in ipairs(onlyNamed and limits or {}) do
     local log = logs[limit.log]
@@ -200,7 +246,7 @@ end
 local function decide()
   read()
   if op == 'allow' or op == 'peek' then
-    local denied = denial(cost)
+    local denied = denial(ahead + cost)
     if op == 'peek' and not reserve then return denied or admission() end
     if denied or op == 'peek' or cost == 0 and not reserve then
       local answer = denied or admission()
@@ -216,6 +262,11 @@ local function decide()
     eachLog(refund)
   elseif op == 'reset' then
     reset()
+  elseif op == 'revoke' then
+    revoke()
+  elseif op == 'pause' then
+    local log = logs[PAUSE] or newLog(PAUSE)
+    log.keepUntil, log.changed = math.max(log.keepUntil, now + pauseFor), true
   else
     settle(op == 'settle' and cost or 0)
   end

@@ -29,6 +29,8 @@ func operationCases() []contractCase {
 		{"slots of all or none", slotsOfAllOrNone},
 		{"calendar", calendar},
 		{"waiting", waiting},
+		{"pause", pause},
+		{"slot that is lost", lostSlot},
 	}
 }
 
@@ -271,4 +273,31 @@ func waiting(t *trial) {
 	require.NoError(t, err)
 	assert.True(t, ds.Allowed())
 	assert.EqualValues(t, 4, ds[1].Remaining)
+}
+
+func pause(t *trial) {
+	t.limit("10/s")
+	for _, length := range []time.Duration{time.Minute, time.Second} {
+		req := request(1)
+		req.For = length
+		assert.Equal(t, time.Minute, t.exact(t.limiter().Pause(t.Context(), req)).RetryAfter)
+	}
+	t.at(59 * time.Second)
+	assert.Equal(t, ringfence.Decision{Limit: 10, Window: time.Second, RetryAfter: time.Second, ResetAfter: time.Second}, t.spend(1))
+	t.at(time.Minute)
+	assert.Equal(t, 10, t.passes(11, request(1)))
+	_, err := t.limiter().Pause(t.Context(), request(1))
+	assert.ErrorIs(t, err, ringfence.ErrInvalidRequest)
+}
+
+func lostSlot(t *trial) {
+	t.limit("1 in flight")
+	first := t.spend(1)
+	t.at(ringfence.DefaultLease)
+	require.True(t, t.spend(1).Allowed)
+	first.LeaseFor = 600 * time.Millisecond // brings the renewal forward
+	held, release := ringfence.HoldSlot(t.Context(), t.limiter(), request(1), first)
+	defer release()
+	<-held.Done()
+	assert.ErrorIs(t, context.Cause(held), ringfence.ErrSlotLost)
 }

@@ -21,6 +21,7 @@ func gentleRun(seed uint64) *world {
 	w.startLoad()
 	w.startFreeing()
 	w.startChanging()
+	w.startSettling()
 	spendRest := w.spendIdleKeys(pick(w, []int{10, 10, 10, 300}))
 	for range 4 {
 		w.run(w.between(0, 500*ms))
@@ -43,6 +44,7 @@ func gentleRun(seed uint64) *world {
 	w.check(0, 5*sec, invariant.Report.Safe)
 	w.checkChanging(5 * sec)
 	w.checkFreeing()
+	w.checkSettling()
 	return w
 }
 
@@ -115,6 +117,7 @@ func wildRun(seed uint64) *world {
 	w.startLoad()
 	w.startFreeing()
 	w.startChanging()
+	w.startSettling()
 	spendRest := w.spendIdleKeys(pick(w, []int{10, 10, 10, 300}))
 	for range 3 + w.random.IntN(10) {
 		w.wildFault()
@@ -131,6 +134,7 @@ func wildRun(seed uint64) *world {
 		w.check(0, w.now, invariant.Report.Safe)
 		w.checkChanging(w.now)
 		w.checkFreeing()
+		w.checkSettling()
 	}
 	w.checkExactAgain()
 	return w

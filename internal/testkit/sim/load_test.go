@@ -98,7 +98,7 @@ func (n *node) call(r *rule, key string, cost int64) {
 		}
 	}
 	n.open = append(n.open, c)
-	if ok, _ := n.core.DecideAtOnce(&c.Result, n.now(), &c.Query, c.Policy, false); ok {
+	if ok, _ := n.core.DecideAtOnce(&c.Result, n.now(), &c.Query, &c.Behalf, c.Policy, false); ok {
 		c.Done()
 	} else {
 		n.core.Submit(n.now(), &c.Call)

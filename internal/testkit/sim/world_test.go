@@ -60,6 +60,7 @@ type world struct {
 	load       load
 	freeing    freeing
 	changing   changing
+	settling   settling
 	calmSince  time.Duration // when the faults ended
 
 	epochs map[cluster.Mark]*cluster.Epoch

@@ -28,7 +28,7 @@ type callBody struct {
 	Rule   string   `json:"rule"`
 	Key    string   `json:"key"`
 	Limits []string `json:"limits,omitempty"`
-	Cost   int64    `json:"cost,omitempty"`
+	Cost   *int64   `json:"cost,omitempty"`
 	WaitMS int64    `json:"wait_ms,omitempty"`
 }
 
@@ -100,7 +100,7 @@ func (*allowCommand) Help() string {
 }
 
 func (c *allowCommand) Run(ctx context.Context, streams Streams) error {
-	allowed, err := c.ask(ctx, streams, "/v1/allow", callBody{Cost: c.Cost, WaitMS: c.Wait.Milliseconds()}, "allowed", "denied")
+	allowed, err := c.ask(ctx, streams, "/v1/allow", callBody{Cost: &c.Cost, WaitMS: c.Wait.Milliseconds()}, "allowed", "denied")
 	if err == nil && !allowed {
 		return errDenied
 	}

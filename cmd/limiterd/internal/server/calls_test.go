@@ -35,12 +35,26 @@ func TestEveryCallOverHTTP(t *testing.T) {
 		{"/v1/refund", `{"rule": "r", "key": "k", "cost": 3}`, 200, `"remaining":1`},
 		{"/v1/reset", call, 200, `"remaining":3`},
 		{"/v1/allow-each", `{"requests": [` + call + `, {"rule": "x", "key": "k"}]}`, 200, `"reason":"UNKNOWN_RULE"`},
+		{"/v1/allow", `{"rule": "r", "key": "k", "cost": 0}`, 200, `"remaining":2`},
+		{"/v1/record", `{"rule": "r", "key": "k", "cost": 0}`, 200, `"remaining":2`},
+		{"/v1/refund", `{"rule": "r", "key": "k", "cost": 0}`, 200, `"remaining":2`},
+		{"/v1/allow", `{"rule": "r", "key": "k", "cost": -9223372036854775808}`, 400, "negative"},
+		{"/v1/allow", `{"key": "b", "limits": [{"count": 10, "window": "1s", "burst": 50}]}`, 200, `"limit":50,"window_ms":5000,"remaining":49`},
+		{"/v1/allow", `{"key": "b", "limits": [{"count": 10, "window": "1s", "burst": 0}]}`, 400, "burst must be"},
+		{"/v1/pause", `{"rule": "r", "key": "p", "for_ms": 2500}`, 200, `"retry_after_ms":2500`},
+		{"/v1/settle", `{"rule": "r", "key": "k", "receipt": "nonsense", "cost": 1}`, 400, "receipt"},
 		{"/v1/peek", call, 200, `"remaining":2`},
 	} {
 		got := a.send(step.path, step.body)
 		assert.Equal(t, step.status, got.status, i)
 		assert.Contains(t, got.body, step.want, i)
 	}
+
+	var reserved struct{ Receipt string }
+	require.NoError(t, json.Unmarshal([]byte(a.send("/v1/allow", `{"rule": "r", "key": "k", "cost": 2, "reserve": true}`).body), &reserved))
+	settle := fmt.Sprintf(`{"rule": "r", "key": "k", "receipt": %q`, reserved.Receipt)
+	assert.Contains(t, a.send("/v1/settle", settle+"}").body, "needs the true cost")
+	assert.Contains(t, a.send("/v1/settle", settle+`, "cost": 0}`).body, `"remaining":2`)
 
 	slot := func(path, lease string, status int) string {
 		got := a.send(path, fmt.Sprintf(`{"key": "slot", "limits": [{"in_flight": 1, "lease": "5s"}], "lease": %q}`, lease))

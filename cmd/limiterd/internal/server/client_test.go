@@ -2,10 +2,13 @@ package server_test
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"log/slog"
 	"net"
 	"strings"
+	"sync"
+	"sync/atomic"
 	"testing"
 	"time"
 
@@ -99,4 +102,71 @@ func TestCallThatWouldBreakTheStreamIsRefused(t *testing.T) {
 	}
 	_, err = c.AllowAll(t.Context(), reqs...)
 	require.ErrorIs(t, err, ringfence.ErrInvalidRequest)
+}
+
+func TestWaitersOfSeveralClientsTakeTurns(t *testing.T) {
+	t.Parallel()
+	var system limitertest.System
+	for _, n := range nodetest.Cluster(t, 3, node.Config{}) {
+		system.Limiters = append(system.Limiters, open(t, client.Config{Addrs: []string{serve(t, n, server.Access{})}}))
+	}
+	limitertest.RunTurns(t, system)
+}
+
+// A lossy connection breaks when it has an answer to deliver, every so often.
+type lossy struct {
+	net.Conn
+	answers *atomic.Int64
+}
+
+func (c lossy) Write(b []byte) (int, error) {
+	if len(b) > 100 && c.answers.Add(1)%5 == 0 {
+		return 0, errors.Join(net.ErrClosed, c.Close())
+	}
+	return c.Conn.Write(b)
+}
+
+type lossyListener struct {
+	net.Listener
+	answers *atomic.Int64
+}
+
+func (l lossyListener) Accept() (net.Conn, error) {
+	c, err := l.Listener.Accept()
+	return lossy{c, l.answers}, err
+}
+
+func TestCallsRepeatedOnAnotherNodeAreChargedOnce(t *testing.T) {
+	t.Parallel()
+	var (
+		addrs   []string
+		answers atomic.Int64
+		callers sync.WaitGroup
+	)
+	nodes := nodetest.Cluster(t, 3, node.Config{})
+	for _, n := range nodes {
+		cfg := server.Config{Limiter: n, Cluster: n, HTTP: listen(t), GRPC: lossyListener{listen(t), &answers}, Logger: slog.New(slog.DiscardHandler)}
+		s := server.Start(cfg)
+		t.Cleanup(func() { s.Shutdown(context.Background()) })
+		addrs = append(addrs, cfg.GRPC.Addr().String())
+	}
+	c, limits := open(t, client.Config{Addrs: addrs, Timeout: time.Minute}), limitertest.Limits("1000/h")
+	reqs := []ringfence.Request{{Key: "alone", Limits: limits}, {Key: "first", Limits: limits}, {Key: "second", Limits: limits}}
+	for range 10 {
+		callers.Go(func() {
+			for range 30 {
+				_, err := c.Allow(t.Context(), reqs[0])
+				assert.NoError(t, err)
+				_, err = c.AllowAll(t.Context(), reqs[1:]...)
+				assert.NoError(t, err)
+			}
+		})
+	}
+	callers.Wait()
+	assert.Greater(t, answers.Load(), int64(10))
+	for _, req := range reqs {
+		d, err := nodes[0].Peek(t.Context(), req)
+		require.NoError(t, err)
+		assert.EqualValues(t, 700, d.Remaining, req.Key)
+	}
 }

@@ -110,3 +110,11 @@ func (s limiterService) Release(ctx context.Context, in *limiterv1.Request) (*li
 func (s limiterService) Renew(ctx context.Context, in *limiterv1.Request) (*limiterv1.Decision, error) {
 	return s.do(ctx, window.Renew, in)
 }
+
+func (s limiterService) Settle(ctx context.Context, in *limiterv1.Request) (*limiterv1.Decision, error) {
+	return s.do(ctx, window.Settle, in)
+}
+
+func (s limiterService) Pause(ctx context.Context, in *limiterv1.Request) (*limiterv1.Decision, error) {
+	return s.do(ctx, window.Pause, in)
+}

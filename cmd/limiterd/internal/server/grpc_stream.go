@@ -13,6 +13,7 @@ import (
 	"github.com/ringfence-go/ringfence"
 	"github.com/ringfence-go/ringfence/api/limiterv1"
 	"github.com/ringfence-go/ringfence/internal/apiconv"
+	"github.com/ringfence-go/ringfence/internal/behalf"
 	"github.com/ringfence-go/ringfence/internal/request"
 	"github.com/ringfence-go/ringfence/window"
 )
@@ -32,15 +33,17 @@ type callStream struct {
 	stream   limiterv1.Limiter_StreamServer
 	ops      map[limiterv1.Call_Op]window.Op
 	refusals [admin + 1]error
-	room     *semaphore.Weighted
+	open     *semaphore.Weighted
 	answers  chan *limiterv1.Answer
 	sent     sync.Pool // answers that have been encoded, and can be used again
+	wakes    wakes
+	room     *behalf.Room // once the client has named itself
 }
 
 func (s limiterService) Stream(stream limiterv1.Limiter_StreamServer) error {
 	cs := &callStream{
 		limiter: s.cfg.Limiter, stream: stream, ops: apiconv.Ops(),
-		room: semaphore.NewWeighted(maxStreamCalls), answers: make(chan *limiterv1.Answer, maxStreamCalls),
+		wakes: wakes{ready: make(chan struct{}, 1)}, open: semaphore.NewWeighted(maxStreamCalls), answers: make(chan *limiterv1.Answer, maxStreamCalls),
 	}
 	cs.async, _ = cs.limiter.(request.AsyncLimiter)
 	for needs := range cs.refusals {
@@ -91,36 +94,54 @@ func (cs *callStream) dispatch(stopping context.Context, batches <-chan *limiter
 				if timeout := call.GetTimeout(); timeout != nil {
 					deadline = now.Add(timeout.AsDuration())
 				}
-				if cs.reserve(1); !cs.startAllow(call, deadline) {
-					workers.Go(func() {
-						ds, err := cs.decide(call, deadline)
-						cs.answer(call.GetId(), err, ds...)
-					})
+				by := behalf.Call{Revocable: call.GetRevocable(), Origin: behalf.Origin{
+					Client: batch.GetClient(), Stream: batch.GetStream(), Repeated: call.GetAgain(),
+					ID: call.GetId() << behalf.BatchBits, Floor: batch.GetFloor() << behalf.BatchBits,
+				}}
+				if cs.reserve(1); !cs.startAllow(by, call, deadline) {
+					cs.startOther(&workers, by, call, deadline)
 				}
 			}
 		}
 	}
 }
 
+func (cs *callStream) startOther(workers *sync.WaitGroup, by behalf.Call, call *limiterv1.Call, deadline time.Time) {
+	if try := call.GetTry(); try != nil {
+		if by.Origin.Client == 0 || call.GetOp() != limiterv1.Call_OP_ALLOW_ALL || len(try.GetClaims()) != len(call.GetRequests()) {
+			cs.answer(call.GetId(), false, request.Invalid("a try needs a client, OP_ALLOW_ALL and a claim for each request"))
+			return
+		}
+		if cs.room == nil {
+			cs.room = &behalf.Room{ID: by.Origin.Client, Wake: cs.wakes.add, Gone: cs.stream.Context().Done()}
+		}
+		by.Try = apiconv.Try(try, cs.room)
+	}
+	workers.Go(func() {
+		ds, err := cs.decide(&by, call, deadline)
+		cs.answer(call.GetId(), by.Try != nil && by.Try.Ordered, err, ds...)
+	})
+}
+
 // reserve waits for room in answers, which the writer makes even on a broken stream.
-func (cs *callStream) reserve(answers int64) { _ = cs.room.Acquire(context.Background(), answers) }
+func (cs *callStream) reserve(answers int64) { _ = cs.open.Acquire(context.Background(), answers) }
 
 // startAllow takes the commonest call, if it can do without a goroutine.
-func (cs *callStream) startAllow(call *limiterv1.Call, deadline time.Time) bool {
+func (cs *callStream) startAllow(by behalf.Call, call *limiterv1.Call, deadline time.Time) bool {
 	if cs.async == nil || call.GetOp() != limiterv1.Call_OP_ALLOW || len(call.GetRequests()) != 1 {
 		return false
 	}
 	id := call.GetId()
 	if req, err := withoutWait(call.GetRequests()[0]); err != nil {
-		cs.answer(id, err)
+		cs.answer(id, false, err)
 	} else {
-		cs.async.AllowFunc(req, deadline, func(d ringfence.Decision, err error) { cs.answer(id, err, d) })
+		cs.async.AllowFor(by, req, deadline, func(d ringfence.Decision, err error) { cs.answer(id, false, err, d) })
 	}
 	return true
 }
 
 // answer does not block, since its room was reserved.
-func (cs *callStream) answer(id uint64, err error, ds ...ringfence.Decision) {
+func (cs *callStream) answer(id uint64, ordered bool, err error, ds ...ringfence.Decision) {
 	a, _ := cs.sent.Get().(*limiterv1.Answer)
 	if a == nil {
 		a = &limiterv1.Answer{}
@@ -128,13 +149,13 @@ func (cs *callStream) answer(id uint64, err error, ds ...ringfence.Decision) {
 	if err != nil {
 		ds = nil
 	}
-	a.Id, a.Decisions, a.Error = id, apiconv.SetDecisions(a.Decisions, ds...), apiconv.ErrorProto(err)
+	a.Id, a.Ordered, a.Decisions, a.Error = id, ordered, apiconv.SetDecisions(a.Decisions, ds...), apiconv.ErrorProto(err)
 	cs.answers <- a
 }
 
-func (cs *callStream) decide(call *limiterv1.Call, deadline time.Time) (ringfence.Decisions, error) {
+func (cs *callStream) decide(by *behalf.Call, call *limiterv1.Call, deadline time.Time) (ringfence.Decisions, error) {
 	// Calls end by the limiter's own timeout, so they need not watch the stream.
-	ctx := context.Background()
+	ctx := behalf.With(context.Background(), by)
 	if !deadline.IsZero() {
 		var cancel context.CancelFunc
 		ctx, cancel = context.WithDeadline(ctx, deadline)
@@ -170,6 +191,8 @@ func (cs *callStream) write() {
 		batch := &limiterv1.Answers{}
 		select {
 		case <-ticker.C:
+		case <-cs.wakes.ready:
+			batch.Wake = cs.wakes.take()
 		case first, open := <-cs.answers:
 			if !open {
 				return
@@ -181,7 +204,7 @@ func (cs *callStream) write() {
 				batch.Answers, size = append(batch.Answers, next), size+1+len(next.GetDecisions())
 			}
 		}
-		cs.room.Release(int64(len(batch.GetAnswers())))
+		cs.open.Release(int64(len(batch.GetAnswers())))
 		_ = cs.stream.Send(batch)
 		for _, a := range batch.GetAnswers() {
 			cs.sent.Put(a)

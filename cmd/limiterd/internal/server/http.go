@@ -26,6 +26,8 @@ func (s *Server) routes() map[string]route {
 		"/v1/allow-all":    {http.MethodPost, deciding, s.allowAll},
 		"/v1/allow-each":   {http.MethodPost, deciding, s.allowEach},
 		"/v1/peek":         s.operation(window.Peek),
+		"/v1/settle":       s.operation(window.Settle),
+		"/v1/pause":        s.operation(window.Pause),
 		"/v1/record":       s.operation(window.Record),
 		"/v1/refund":       s.operation(window.Refund),
 		"/v1/reset":        s.operation(window.Reset),

@@ -9,6 +9,7 @@ import (
 
 	"github.com/ringfence-go/ringfence"
 	"github.com/ringfence-go/ringfence/internal/apiconv"
+	"github.com/ringfence-go/ringfence/internal/guard"
 	"github.com/ringfence-go/ringfence/internal/request"
 	"github.com/ringfence-go/ringfence/window"
 )
@@ -18,25 +19,24 @@ func (s *Server) allowWithin(ctx context.Context, wait time.Duration, reqs ...ri
 	if wait < 0 || wait > maxWait {
 		return nil, request.Invalid(fmt.Sprintf("the wait must be from 0 to %d ms", maxWait.Milliseconds()))
 	}
-	if wait == 0 {
-		return request.AllowWithin(ctx, s.cfg.Limiter, 0, reqs...)
+	waiting := ctx
+	if wait > 0 {
+		var cancel context.CancelFunc
+		waiting, cancel = context.WithCancel(ctx)
+		defer cancel()
+		defer context.AfterFunc(s.stopping, cancel)()
 	}
-	ctx, cancel := context.WithCancel(ctx)
-	defer cancel()
-	defer context.AfterFunc(s.stopping, cancel)()
-	ds, err := request.AllowWithin(ctx, s.cfg.Limiter, wait, reqs...)
-	if err != nil && s.stopping.Err() != nil {
+	ds, err := request.AllowWithin(waiting, s.cfg.Limiter, wait, reqs...)
+	if err != nil && wait > 0 && s.stopping.Err() != nil {
 		err = ringfence.ErrClosed
+	} else if err == nil && ctx.Err() != nil {
+		guard.KeepSlots(ctx, s.cfg.Limiter, reqs, ds)() // the client has gone, and will not release them
 	}
 	return ds, err
 }
 
 type waitJSON struct {
 	WaitMS whole `json:"wait_ms"`
-}
-
-func (w waitJSON) wait() time.Duration {
-	return time.Duration(min(max(int64(w.WaitMS), -1), maxWait.Milliseconds()+1)) * time.Millisecond
 }
 
 type batchJSON struct {
@@ -59,7 +59,7 @@ func (s *Server) allow(w http.ResponseWriter, r *http.Request) error {
 	if err := readJSON(w, r, &body); err != nil {
 		return err
 	}
-	ds, err := s.allowWithin(r.Context(), body.wait(), body.request())
+	ds, err := s.allowWithin(r.Context(), body.WaitMS.milliseconds(), body.request())
 	if err != nil {
 		return err
 	}
@@ -74,7 +74,7 @@ func (s *Server) allowAll(w http.ResponseWriter, r *http.Request) error {
 	if err := readJSON(w, r, &body); err != nil {
 		return err
 	}
-	ds, err := s.allowWithin(r.Context(), body.wait(), body.requests()...)
+	ds, err := s.allowWithin(r.Context(), body.WaitMS.milliseconds(), body.requests()...)
 	if err != nil {
 		return err
 	}
@@ -113,6 +113,9 @@ func (s *Server) operation(op window.Op) route {
 		var body requestJSON
 		if err := readJSON(w, r, &body); err != nil {
 			return err
+		}
+		if op == window.Settle && body.Cost == nil {
+			return request.Invalid("settle needs the true cost")
 		}
 		d, err := request.Do(r.Context(), s.cfg.Limiter, op, body.request())
 		if err != nil {

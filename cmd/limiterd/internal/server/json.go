@@ -25,16 +25,22 @@ import (
 )
 
 type requestJSON struct {
-	Rule   string      `json:"rule"`
-	Key    string      `json:"key"`
-	Cost   whole       `json:"cost"`
-	Limits []limitJSON `json:"limits"`
-	Lease  string      `json:"lease"`
-	Shadow bool        `json:"shadow"`
+	Rule    string      `json:"rule"`
+	Key     string      `json:"key"`
+	Cost    *whole      `json:"cost"`
+	Limits  []limitJSON `json:"limits"`
+	Lease   string      `json:"lease"`
+	Shadow  bool        `json:"shadow"`
+	Reserve bool        `json:"reserve"`
+	Receipt string      `json:"receipt"`
+	ForMS   whole       `json:"for_ms"`
 }
 
 func (r requestJSON) request() ringfence.Request {
-	req := ringfence.Request{Rule: r.Rule, Key: r.Key, Cost: int64(r.Cost), Lease: r.Lease, Shadow: r.Shadow}
+	req := ringfence.Request{Rule: r.Rule, Key: r.Key, Lease: r.Lease, Shadow: r.Shadow, Reserve: r.Reserve, Receipt: r.Receipt, For: r.ForMS.milliseconds()}
+	if r.Cost != nil {
+		req.Cost = request.ExplicitCost(int64(*r.Cost))
+	}
 	for _, l := range r.Limits {
 		req.Limits = append(req.Limits, ringfence.Limit(l))
 	}
@@ -43,6 +49,11 @@ func (r requestJSON) request() ringfence.Request {
 
 // A whole number may be written 12, 12.0 or 1.2e1: many languages send every number as a float.
 type whole int64
+
+// milliseconds keeps an absurd number out of bounds, where it would wrap round.
+func (w whole) milliseconds() time.Duration {
+	return time.Duration(min(max(int64(w), -1), ringfence.MaxWindow.Milliseconds()+1)) * time.Millisecond
+}
 
 func (w *whole) UnmarshalJSON(data []byte) error {
 	text := string(data)
@@ -76,6 +87,7 @@ func (l *limitJSON) UnmarshalJSON(data []byte) (err error) {
 	var fields struct {
 		Count    whole  `json:"count"`
 		Window   span   `json:"window"`
+		Burst    *whole `json:"burst"`
 		Buckets  whole  `json:"buckets"`
 		Per      string `json:"per"`
 		Zone     string `json:"zone"`
@@ -85,7 +97,11 @@ func (l *limitJSON) UnmarshalJSON(data []byte) (err error) {
 	if err := decodeStrictly(data, &fields); err != nil {
 		return fmt.Errorf("limits: %w", err)
 	}
+	if fields.Burst != nil && *fields.Burst < 1 {
+		return errors.New("limits: burst must be 1 or more")
+	}
 	*(*ringfence.Limit)(l), err = request.LimitFields{
+		Burst: int64(*cmp.Or(fields.Burst, new(whole))),
 		Count: int64(fields.Count), Buckets: int64(fields.Buckets), InFlight: int64(fields.InFlight),
 		Window: time.Duration(fields.Window), Lease: time.Duration(fields.Lease), Per: fields.Per, Zone: fields.Zone,
 	}.Limit()
@@ -114,6 +130,7 @@ type decisionJSON struct {
 	InFlight     bool   `json:"in_flight,omitempty"`
 	Lease        string `json:"lease,omitempty"`
 	LeaseMS      int64  `json:"lease_ms,omitempty"`
+	Receipt      string `json:"receipt,omitempty"`
 	*errorJSON
 }
 
@@ -122,7 +139,7 @@ func asJSON(d ringfence.Decision) decisionJSON {
 		Allowed: d.Allowed, Limit: d.Limit, WindowMS: d.Window.Milliseconds(), Remaining: d.Remaining,
 		RetryAfterMS: request.RoundUp(d.RetryAfter, time.Millisecond), ResetAfterMS: request.RoundUp(d.ResetAfter, time.Millisecond),
 		Degraded: d.Degraded, WouldDeny: d.WouldDeny, Shadow: d.Shadow,
-		InFlight: d.InFlight, Lease: d.Lease, LeaseMS: d.LeaseFor.Milliseconds(),
+		InFlight: d.InFlight, Lease: d.Lease, LeaseMS: d.LeaseFor.Milliseconds(), Receipt: d.Receipt,
 	}
 }
 

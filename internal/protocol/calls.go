@@ -1,0 +1,74 @@
+package protocol
+
+import (
+	"github.com/ringfence-go/ringfence"
+	"github.com/ringfence-go/ringfence/internal/behalf"
+	"github.com/ringfence-go/ringfence/internal/caller"
+	"github.com/ringfence-go/ringfence/internal/degraded"
+	"github.com/ringfence-go/ringfence/internal/peer"
+	"github.com/ringfence-go/ringfence/ring"
+	"github.com/ringfence-go/ringfence/window"
+)
+
+func (c *Core) partitionOf(q *window.Query) *partition {
+	return c.partitions[ring.Partition(q.Rule, q.Key, len(c.partitions))]
+}
+
+// DecideAtOnce fills in a zero Result if no other node need be asked: the scope is local,
+// this node is a cluster of one, or it knows that the call is denied. In that last case
+// it also says how often it has given that denial.
+func (c *Core) DecideAtOnce(res *peer.Result, now peer.Now, q *window.Query, by *behalf.Step, policy ringfence.Policy, local bool) (ok bool, repeats uint32) {
+	p, s := c.partitionOf(q), c.standing.Load()
+	if !local && (s.Epoch == nil || len(s.Epoch.Roster) > 1) && (!p.caller.MayRepeat(now, q) || by.Origin.Repeated) {
+		return false, 0
+	}
+	p.mu.Lock()
+	p.now = p.now.Latest(now)
+	switch ok = true; {
+	case p.stopped:
+		ok = false
+	case local && c.full() && degraded.IsNew(p.local, q):
+		*res = peer.Result{Verdict: degraded.Blind(policy), Cause: peer.Full}
+	case local && p.localTurns.Concerns(q, &by.Turn):
+		p.mu.Unlock()
+		p.decideLocalInTurn(res, now, q, &by.Turn)
+		return true, 0
+	case local:
+		p.local.ApplyInto(&res.Verdict, p.now.Windows, q, nil)
+	case p.standing == c.standing.Load() && p.replica.ServesAlone(q, &by.Turn) && p.caller.Share.Admitted.Len() == 0:
+		p.replica.Decide(res, p.now.Windows, c.full(), q, policy, nil)
+	default:
+		repeats = p.caller.Repeat(&res.Verdict, p.now, q, &by.Turn)
+		ok = repeats > 0
+		res.Ordered = ok
+	}
+	p.mu.Unlock()
+	return ok, repeats
+}
+
+func (p *partition) decideLocalInTurn(res *peer.Result, now peer.Now, q *window.Query, turn *behalf.Turn) {
+	st := p.begin(now)
+	defer p.finish(st)
+	inTurn := *q
+	if turn.Room != 0 {
+		inTurn.Ahead = p.localTurns.Ahead(st.Now.Timers, q, turn)
+	}
+	p.local.ApplyInto(&res.Verdict, st.Now.Windows, &inTurn, nil)
+	p.localTurns.Note(&st.Step, p.core.cfg.Self.ID, 0, q, turn, res)
+}
+
+// Submit starts a call, which ends within the configured timeout. Its Done runs with no lock held.
+func (c *Core) Submit(now peer.Now, call *caller.Call) { c.onCall(now, call, (*caller.State).Submit) }
+
+// Hurry ends a call now, by its policy, unless it has ended already.
+func (c *Core) Hurry(now peer.Now, call *caller.Call) { c.onCall(now, call, (*caller.State).Hurry) }
+
+// Abandon ends a call that nobody waits for.
+func (c *Core) Abandon(now peer.Now, call *caller.Call) { c.onCall(now, call, (*caller.State).Abandon) }
+
+func (c *Core) onCall(now peer.Now, call *caller.Call, input func(*caller.State, *peer.Step, *caller.Call)) {
+	p := c.partitionOf(&call.Query)
+	st := p.begin(now)
+	input(p.caller, &st.Step, call)
+	p.finish(st)
+}
