@@ -56,6 +56,7 @@ func TestTakeoverLosesNoWaiter(t *testing.T) {
 }
 
 // BenchmarkBacklog reports how much of a limit waiters on three nodes use, and how evenly.
+// Each works for a millisecond on its turn.
 func BenchmarkBacklog(b *testing.B) {
 	nodes := nodetest.Cluster(b, 3, node.Config{})
 	for limit, each := range map[string]int{"50/s": 1, "50/s burst 1": 1, "5000/s": 64, "5000/s burst 500": 3333, "1 in flight": 1} {
@@ -72,6 +73,7 @@ func BenchmarkBacklog(b *testing.B) {
 				workers.Go(func() {
 					for ctx.Err() == nil {
 						if d, err := nodes[i%3].Wait(ctx, req); err == nil {
+							time.Sleep(time.Millisecond)
 							if ringfence.KeepSlot(ctx, nodes[i%3], req, d)(); time.Since(began) > warmUp && ctx.Err() == nil {
 								turns[i%3].Add(1)
 							}
