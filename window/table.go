@@ -37,19 +37,21 @@ type Table struct {
 	slots []uint64
 	seed  maphash.Seed
 
-	author Author
-	lastID uint32
+	author  Author
+	unsaved bool
+	bytes   int
+	account *atomic.Int64
 	// blindFrees counts refunds and resets, after which no stub is good.
 	blindFrees uint32
 	scratch    wire.Buffer
-	headers    headers
-	unsaved    bool
-	rules      ruleNames
-	bytes      int
-	account    *atomic.Int64
-	sweepDue   Micros // no key expires before this
-	sweepRest  Micros // no scan starts before this
-	sweepLeft  int    // records that the running scan has yet to see
+
+	// A plain admission touches nothing below, which spares it cache misses.
+	lastID    uint32
+	sweepDue  Micros // no key expires before this
+	sweepRest Micros // no scan starts before this
+	sweepLeft int    // records that the running scan has yet to see
+	headers   headers
+	rules     ruleNames
 }
 
 // NewTable returns an empty table whose author is anonymous. It numbers its writers from

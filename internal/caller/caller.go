@@ -59,9 +59,9 @@ type State struct {
 	stopped  bool
 
 	calls, offers callQueue
-	denials       denials
-	degradedAt    window.Micros
 	ended         []*Call
+	degradedAt    window.Micros
+	denials       denials // last, as it is large
 }
 
 // New returns a caller that knows of no cluster yet.

@@ -89,7 +89,7 @@ func (s *Share) divide(now window.Micros, peek window.Query, shares int64) []win
 // Amend keeps the share in step with a query that amends an admission. It reports whether
 // the receipt was one of the share's, and whether that is all there is to do.
 func (s *Share) Amend(now window.Micros, q *window.Query) (v window.Verdict, held, done bool) {
-	if s.Admitted.Len() == 0 || q.Receipt == "" && q.Op != window.Reset {
+	if q.Receipt == "" && q.Op != window.Reset || s.Admitted.Len() == 0 {
 		return v, false, false
 	}
 	held, done = s.Admitted.Holds(now, q), s.Unsent.Holds(now, q)

@@ -1,7 +1,6 @@
 package replica
 
 import (
-	"cmp"
 	"iter"
 	"slices"
 
@@ -23,7 +22,8 @@ const longestDelay = 20 * 60 * window.Second
 // recents remembers how open calls were decided, so that a repeated call gets
 // the same answer and is charged once. It goes wherever the copy goes.
 type recents struct {
-	callers []callerMemory // sorted
+	names   []uint64       // sorted
+	callers []callerMemory // one for each name
 	// An owner has the record of every open call that was decided in this term or
 	// later, committed or not. Only for those does no record mean not applied.
 	completeFrom uint64
@@ -48,9 +48,9 @@ type callerMemory struct {
 // of returns the memory of a caller's calls, or of its offers, brought up to date with a
 // ticket. It is valid until the next call.
 func (rs *recents) of(t *peer.Ticket, now window.Micros) *callerMemory {
-	i, found := rs.search(t)
+	i, found := slices.BinarySearch(rs.names, nameOf(t))
 	if !found {
-		rs.callers = slices.Insert(rs.callers, i, callerMemory{caller: t.Caller})
+		rs.names, rs.callers = slices.Insert(rs.names, i, nameOf(t)), slices.Insert(rs.callers, i, callerMemory{caller: t.Caller})
 	}
 	m := &rs.callers[i]
 	m.floor, m.expires = max(m.floor, t.Floor), max(m.expires, now+t.Life+peer.ResendAfter)
@@ -71,20 +71,8 @@ func (rs *recents) of(t *peer.Ticket, now window.Micros) *callerMemory {
 	return m
 }
 
-func (rs *recents) search(t *peer.Ticket) (i int, found bool) {
-	for end := len(rs.callers); i < end; {
-		middle := (i + end) / 2
-		switch m := &rs.callers[middle]; cmp.Or(cmp.Compare(m.caller, t.Caller), cmp.Compare(m.floor/peer.FirstOfferID, t.Floor/peer.FirstOfferID)) {
-		case 0:
-			return middle, true
-		case -1:
-			i = middle + 1
-		default:
-			end = middle
-		}
-	}
-	return i, false
-}
+// nameOf tells apart a node's calls, its offers, and a client that has chosen the node's ID.
+func nameOf(t *peer.Ticket) uint64 { return uint64(t.Caller)<<2 | t.Floor/peer.FirstOfferID }
 
 // ofOrigin is nil unless the call is a remote client's, and there is room to remember that.
 func (rs *recents) ofOrigin(t *peer.Ticket, now window.Micros) (m *callerMemory, id uint64) {
@@ -93,7 +81,7 @@ func (rs *recents) ofOrigin(t *peer.Ticket, now window.Micros) (m *callerMemory,
 	}
 	own := t.OfOrigin()
 	if len(rs.callers) >= maxCallers {
-		if _, found := rs.search(&own); !found {
+		if _, found := slices.BinarySearch(rs.names, nameOf(&own)); !found {
 			return nil, 0
 		}
 	}
@@ -163,7 +151,12 @@ func (rs *recents) commits() iter.Seq[peer.Commit] {
 }
 
 func (rs *recents) expire(now window.Micros) {
-	rs.callers = slices.DeleteFunc(rs.callers, func(m callerMemory) bool { return m.expires <= now })
+	if rs.callers = slices.DeleteFunc(rs.callers, func(m callerMemory) bool { return m.expires <= now }); len(rs.callers) < len(rs.names) {
+		rs.names = rs.names[:len(rs.callers)]
+		for i, m := range rs.callers {
+			rs.names[i] = nameOf(&peer.Ticket{Caller: m.caller, Floor: m.floor})
+		}
+	}
 }
 
 // export writes whether it is whole, and as many callers as fit a message with ease.

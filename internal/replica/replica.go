@@ -24,24 +24,25 @@ const (
 
 // A State is one node's copy of one partition, which may be empty. It is not safe for concurrent use.
 type State struct {
+	// Every call reads these, so they lie together.
+	// Every call reads these, so they lie together.
 	self      peer.ID
 	partition int
-	legacy    cluster.Legacy
 	held      *window.Table
-
-	standing *cluster.Standing
-	mark     cluster.Mark // of the last epoch seen, by this boot or in its snapshot
-	term     cluster.Term
-	stamp    peer.Stamp
+	turns     *turns.Keeper
+	term      cluster.Term
+	stamp     peer.Stamp
 	// ownerSince is the first of the terms that this node has owned in a row.
 	ownerSince uint32
+	recents    recents
+	coverage   coverage
+	recovery   recovery
 
-	coverage coverage
-	recovery recovery
-	recents  recents
+	legacy   cluster.Legacy
+	standing *cluster.Standing
+	mark     cluster.Mark // of the last epoch seen, by this boot or in its snapshot
 	owed     owed
 	wholes   sentWholes
-	turns    *turns.Keeper
 
 	parked      []message
 	parkedBytes int

@@ -66,7 +66,7 @@ func New(self peer.ID, partition int, table *window.Table) *Keeper {
 
 // Concerns is false if Ahead and Note would do nothing.
 func (k *Keeper) Concerns(q *window.Query, turn *behalf.Turn) bool {
-	return turn.Room != 0 || len(k.places) > 0 && q.Op.Traits().Frees
+	return turn.Room != 0 || q.Op != window.Take && len(k.places) > 0 && q.Op.Traits().Frees
 }
 
 func (k *Keeper) queueFor(q *window.Query) *queue {
