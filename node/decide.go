@@ -65,7 +65,7 @@ func (f forClients) AllowFor(by behalf.Call, req ringfence.Request, deadline tim
 	case n.decideAtOnce(&p.Result, now, &p.call, false):
 		p.end()
 	default:
-		p.submit(now, patience, hurried, false)
+		p.submit(now, &p.call, patience, hurried, false)
 	}
 }
 
@@ -97,10 +97,9 @@ func (n *Node) decide(ctx context.Context, c *engine.Call) error {
 	var res peer.Result
 	if now := n.clock.now(); !n.decideAtOnce(&res, now, c, true) {
 		p := n.newPending()
-		p.call = *c
 		deadline, _ := ctx.Deadline()
 		patience, hurried := n.patience(ctx, deadline)
-		p.submit(now, patience, hurried, ctx.Done() != nil)
+		p.submit(now, c, patience, hurried, ctx.Done() != nil)
 		p.await(ctx)
 		res = p.Result
 		p.release()
@@ -163,13 +162,15 @@ func (n *Node) patience(ctx context.Context, deadline time.Time) (patience time.
 // A pending call is one that needs other nodes. Either a goroutine awaits it, or it has a callback.
 type pending struct {
 	caller.Call
-	node     *Node
-	call     engine.Call
-	req      ringfence.Request
+	node  *Node
+	ended chan struct{}
+	timer *time.Timer
+	timed bool // the timer was started
+
 	callback func(ringfence.Decision, error)
-	ended    chan struct{}
-	timer    *time.Timer
-	timed    bool // the timer was started
+	// These are only for a callback.
+	call engine.Call
+	req  ringfence.Request
 }
 
 func (n *Node) newPending() *pending {
@@ -182,8 +183,8 @@ func (n *Node) newPending() *pending {
 	return p
 }
 
-func (p *pending) submit(now peer.Now, patience time.Duration, hurried, cancellable bool) {
-	p.Query, p.Policy, p.Behalf = p.call.Query, p.call.Rule.Policy, p.call.Behalf
+func (p *pending) submit(now peer.Now, c *engine.Call, patience time.Duration, hurried, cancellable bool) {
+	p.Query, p.Policy, p.Behalf = c.Query, c.Rule.Policy, c.Behalf
 	p.Query.Revocable = p.Query.Op == window.Take && (p.Query.Revocable || hurried || cancellable)
 	if p.timed = hurried; hurried {
 		p.timer.Reset(patience)
@@ -227,7 +228,9 @@ func (p *pending) end() {
 // release keeps back one whose timer has fired, which might hurry the next user's call.
 func (p *pending) release() {
 	if !p.timed || p.timer.Stop() {
-		*p = pending{Call: caller.Call{Done: p.Done}, node: p.node, ended: p.ended, timer: p.timer}
+		if p.Call, p.timed = (caller.Call{Done: p.Done}), false; p.callback != nil {
+			p.callback, p.call, p.req = nil, engine.Call{}, ringfence.Request{}
+		}
 		p.node.pendings.Put(p)
 	}
 }

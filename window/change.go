@@ -101,7 +101,7 @@ func (l *log) act(c *change, isBucket bool) {
 		l.setFloor(c.at, c.view)
 	case wipe:
 		l.newest = run{head: c.at}
-		l.extras().older, l.more.open = nil, nil
+		l.extras().older, l.more.open = olderRuns{}, nil
 	default:
 		if isBucket {
 			l.takeTokens(0)

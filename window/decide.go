@@ -78,7 +78,7 @@ func (t *Table) admitPlainly(v *Verdict, rec *record, now Micros, q *Query, patc
 
 func (l *log) isPlain() bool {
 	x := l.more
-	return x == nil || x.older != nil && x.next == nil && x.mergeID == 0 && len(x.earlier)+len(x.notes)+len(x.open) == 0
+	return x == nil || x.older.runs != nil && x.next == nil && x.mergeID == 0 && len(x.earlier)+len(x.notes)+len(x.open) == 0
 }
 
 // write makes a change as this table's author, to the log that is to have a header like the given one.

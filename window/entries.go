@@ -10,6 +10,7 @@ import (
 
 type olderRuns struct {
 	runs  []run
+	head  Micros // that of the first, which spares most calls a cache miss
 	cost  int64
 	bytes int // of their packed entries
 	// joinAt is the number of runs at which neighbours are next joined.
@@ -17,7 +18,7 @@ type olderRuns struct {
 }
 
 func (l *log) older() []run {
-	if l.more == nil || l.more.older == nil {
+	if l.more == nil {
 		return nil
 	}
 	return l.more.older.runs
@@ -31,7 +32,7 @@ func (l *log) run(i int) *run {
 }
 
 func (l *log) total() int64 {
-	if l.more == nil || l.more.older == nil {
+	if l.more == nil {
 		return l.newest.cost
 	}
 	return l.newest.cost + l.more.older.cost
@@ -102,11 +103,9 @@ func (l *log) push(e entry) {
 }
 
 func (l *log) insertOlder(i int, r run) {
-	if x := l.extras(); x.older == nil {
-		x.older = &olderRuns{}
-	}
-	o := l.more.older
+	o := &l.extras().older
 	o.runs, o.cost, o.bytes = slices.Insert(o.runs, i, r), o.cost+r.cost, o.bytes+cap(r.packed)
+	o.head = o.runs[0].head
 }
 
 // removeRuns removes runs from to to-1, of which the last may be the newest.
@@ -121,23 +120,18 @@ func (l *log) removeRuns(from, to int) {
 	if to = min(to, older); from >= to {
 		return
 	}
-	o := l.more.older
+	o := &l.more.older
 	for _, r := range o.runs[from:to] {
 		o.cost, o.bytes = o.cost-r.cost, o.bytes-cap(r.packed)
 	}
 	if o.runs = slices.Delete(o.runs, from, to); len(o.runs) == 0 {
-		l.more.older = nil
-	} else if len(o.runs) < cap(o.runs)/4 {
+		*o = olderRuns{}
+	} else if o.head = o.runs[0].head; len(o.runs) < cap(o.runs)/4 {
 		o.runs = slices.Clone(o.runs)
 	}
 }
 
-func (o *olderRuns) size() int {
-	if o == nil {
-		return 0
-	}
-	return int(unsafe.Sizeof(*o)) + cap(o.runs)*int(unsafe.Sizeof(run{})) + o.bytes
-}
+func (o *olderRuns) size() int { return cap(o.runs)*int(unsafe.Sizeof(run{})) + o.bytes }
 
 // changeRun keeps the sums in step with a change to one run, and removes it if it is left empty.
 func (l *log) changeRun(i int, change func(*run)) {
@@ -146,6 +140,7 @@ func (l *log) changeRun(i int, change func(*run)) {
 	if change(r); r != &l.newest {
 		l.more.older.cost += r.cost - cost
 		l.more.older.bytes += cap(r.packed) - bytes
+		l.more.older.head = l.more.older.runs[0].head
 	}
 	if r.cost == 0 {
 		l.removeRuns(i, i+1)
@@ -154,7 +149,11 @@ func (l *log) changeRun(i int, change func(*run)) {
 
 // dropThrough forgets the entries up to a time.
 func (l *log) dropThrough(time Micros) {
-	if l.run(0).head > time || l.newest.cost == 0 {
+	head := l.newest.head
+	if len(l.older()) > 0 {
+		head = l.more.older.head
+	}
+	if head > time || l.newest.cost == 0 {
 		return
 	}
 	i, _ := l.runAfter(time)

@@ -76,7 +76,7 @@ func (l *log) shorten(at Micros) {
 	for coarseness := Micros(runs / maxRuns); ; coarseness = max(1, 2*coarseness) {
 		old := *l
 		if l.newest = (run{}); runs > 0 {
-			old.more, l.more.older = &extras{older: l.more.older}, nil
+			old.more, l.more.older = &extras{older: l.more.older}, olderRuns{}
 		} else {
 			old.more = nil
 		}

@@ -25,7 +25,8 @@ type log struct {
 
 // extras are what most logs do without.
 type extras struct {
-	older   *olderRuns
+	older   olderRuns
+	next    *log // of the same key
 	earlier []writer
 	notes   []note
 	open    []receiptBlock
@@ -34,7 +35,6 @@ type extras struct {
 	// mergeID is set when two copies are combined. Tables that combine the same two may
 	// differ in detail.
 	mergeID uint32
-	next    *log // of the same key
 }
 
 func (l *log) extras() *extras {
@@ -128,7 +128,7 @@ func (l *log) trim(at Micros) {
 }
 
 func (l *log) dropIdleExtras(at Micros) {
-	if x := l.more; x != nil && x.older == nil && x.next == nil && len(x.earlier)+len(x.notes)+len(x.open) == 0 &&
+	if x := l.more; x != nil && x.older.runs == nil && x.next == nil && len(x.earlier)+len(x.notes)+len(x.open) == 0 &&
 		(x.keepUntil <= at || l.newest.cost > 0 && x.keepUntil <= l.endOf(l.newest.tail)) {
 		l.more = nil
 	}

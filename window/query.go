@@ -31,10 +31,11 @@ func (q *Query) Append(b *wire.Buffer) {
 		b.Byte(byte(l.Kind))
 		b.Uint(uint64(l.Count))
 		b.Uint(uint64(l.Window))
-		b.Uint(uint64(l.Grain))
-		b.Uint(uint64(l.Elapsed))
-		b.Uint(uint64(l.Burst))
-		b.Uint(uint64(l.Name))
+		if b.Uint(uint64(l.Grain)); l.Kind != Sliding {
+			b.Uint(uint64(l.Elapsed))
+			b.Uint(uint64(l.Burst))
+			b.Uint(uint64(l.Name))
+		}
 	}
 	b.Flag(fieldReserve, q.Reserve)
 	b.Flag(fieldOnlyNamed, q.OnlyNamed)
@@ -51,11 +52,11 @@ func (q *Query) Decode(data []byte) error {
 	*q = Query{Op: Op(r.Byte()), Rule: r.Text(), Key: r.Text(), Cost: int64(r.UpTo(maxCost)), Limits: q.Limits[:0]}
 	known := q.Op.String() != ""
 	for range r.UpTo(MaxLimits) {
-		l := Limit{
-			Kind: Kind(r.Byte()), Count: int64(r.UpTo(maxCost)), Window: Micros(r.UpTo(maxSpan)), Grain: Micros(r.UpTo(maxSpan)),
-			Elapsed: Micros(r.UpTo(maxSpan)), Burst: int64(r.UpTo(maxCost)), Name: int64(r.UpTo(maxTime)),
+		l := Limit{Kind: Kind(r.Byte()), Count: int64(r.UpTo(maxCost)), Window: Micros(r.UpTo(maxSpan)), Grain: Micros(r.UpTo(maxSpan))}
+		if l.Kind != Sliding {
+			l.Elapsed, l.Burst, l.Name = Micros(r.UpTo(maxSpan)), int64(r.UpTo(maxCost)), int64(r.UpTo(maxTime))
 		}
-		if l.Window == 0 || l.Count == 0 {
+		if l.Window == 0 || l.Count == 0 || l.Kind == Tokens && l.Burst == 0 {
 			r.Fail()
 		}
 		q.Limits, known = append(q.Limits, l), known && l.Kind < pauses

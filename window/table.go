@@ -37,17 +37,17 @@ type Table struct {
 	slots []uint64
 	seed  maphash.Seed
 
-	author  Author
-	unsaved bool
-	bytes   int
-	account *atomic.Int64
+	author   Author
+	unsaved  bool
+	bytes    int
+	account  *atomic.Int64
+	sweepDue Micros // no key expires before this
 	// blindFrees counts refunds and resets, after which no stub is good.
 	blindFrees uint32
 	scratch    wire.Buffer
 
 	// A plain admission touches nothing below, which spares it cache misses.
 	lastID    uint32
-	sweepDue  Micros // no key expires before this
 	sweepRest Micros // no scan starts before this
 	sweepLeft int    // records that the running scan has yet to see
 	headers   headers

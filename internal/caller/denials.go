@@ -15,8 +15,8 @@ const repeatFor = 100 * window.Millisecond
 // denials lets a caller repeat a denial, which has a known end, without asking the
 // owner. A key under attack then costs the cluster ten calls a second per node.
 type denials struct {
-	until atomic.Int64 // the last end of any
 	known [4]denial
+	until atomic.Int64 // the last end of any, away from what every call writes
 	next  int
 	// Calls below this id may have been decided before this node freed quota.
 	trustFrom uint64

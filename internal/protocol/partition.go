@@ -19,19 +19,21 @@ const sweepBudget = 256
 // A partition is one slice of the key space, as one node sees it. Every node
 // calls on every partition, and holds some as their owner or backup.
 type partition struct {
-	mu       sync.Mutex
-	core     *Core
-	now      peer.Now
-	standing *cluster.Standing // as the two state machines have it
-
+	core       *Core
 	replica    *replica.State
 	caller     *caller.State
 	held       *window.Table // the replica's
 	local      *window.Table // rules of local scope
 	localTurns *turns.Keeper
+	_          [16]byte // keeps the lock off the cache line that every core reads
+
+	mu       sync.Mutex
+	now      peer.Now
+	standing *cluster.Standing // as the two state machines have it
 
 	recovering, stopped bool
 	savedOffers         bool // the last snapshot has some, which a later one must end
+	_                   [24]byte
 }
 
 func newPartition(core *Core, index int, random *rand.Rand) *partition {
