@@ -2,6 +2,7 @@ package node_test
 
 import (
 	"crypto/rand"
+	"errors"
 	"fmt"
 	"os"
 	"path/filepath"
@@ -234,4 +235,22 @@ func TestSnapshotsOfTheFirstRelease(t *testing.T) {
 			limitertest.CheckStored(t, nodes[0], 8)
 		})
 	}
+}
+
+func TestReceiptsBucketsAndPausesOutlastARestart(t *testing.T) {
+	cfg := node.Config{Rules: []ringfence.Rule{{Name: "r", Limits: limitertest.Limits("100/h", "1/min burst 50")}}, DataDir: t.TempDir(), Clock: clockAfter(0)}
+	n, req, paused := nodetest.Start(t, cfg), ringfence.Request{Rule: "r", Key: "k", Cost: 40, Reserve: true}, ringfence.Request{Rule: "r", Key: "p", For: time.Hour}
+	d, err := n.Allow(t.Context(), req)
+	require.NoError(t, err)
+	_, err = n.Pause(t.Context(), paused)
+	require.NoError(t, errors.Join(err, n.Close()))
+
+	cfg.Clock = clockAfter(5 * time.Minute)
+	n = nodetest.Start(t, cfg)
+	assert.Equal(t, 55*time.Minute, spend(t, n, "p", 1).RetryAfter)
+	assert.EqualValues(t, 14, spend(t, n, "k", 1).Remaining)
+	req.Receipt, req.Cost = d.Receipt, 30
+	d, err = n.Settle(t.Context(), req)
+	require.NoError(t, err)
+	assert.EqualValues(t, 24, d.Remaining)
 }

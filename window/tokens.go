@@ -89,7 +89,10 @@ func (l *log) noteBalance(at Micros) {
 
 // giveTokens gives back an amount, less what comes back in a part of a token's time.
 func (l *log) giveTokens(at Micros, amount int64, part Micros) {
-	l.newest.head = min(at, l.newest.head+part)
+	r, f := &l.newest, l.header.refill
+	if r.head += part; part > 0 && r.head > at {
+		r.head, r.cost = r.head-f.every, r.cost+f.count
+	}
 	l.takeTokens(-amount)
 }
 

@@ -70,3 +70,40 @@ func TestRevokeGivesBackNoTokenThatWouldHaveSpilled(t *testing.T) {
 	table.Apply(1400*window.Millisecond, q, nil)
 	assert.Equal(t, window.Second, table.Apply(1400*window.Millisecond, doing(window.Revoke, q, first.Receipt), nil).ResetAfter)
 }
+
+func TestBucketIsNeverFullerThanTheTrueCostsLeaveIt(t *testing.T) {
+	const count, burst = 4, 12
+	type admission struct {
+		at      window.Micros
+		cost    int64
+		amend   window.Op
+		receipt string
+	}
+	for seed := range uint64(20000) {
+		random, table, now := rand.New(rand.NewPCG(seed, 0)), window.NewTable(0), window.Second
+		var admissions []admission
+		for range 2 + seed%40 {
+			now += window.Micros(random.Int64N(1 + int64(seed%4+1)*100_000))
+			q := bucket(count, burst)
+			if i := len(admissions) - 1 - random.IntN(8); i >= 0 && admissions[i].receipt != "" {
+				a := &admissions[i]
+				if a.cost = random.Int64N(a.cost + 1); a.amend == window.Revoke {
+					a.cost = 0
+				}
+				table.Apply(now, costing(doing(a.amend, q, a.receipt), a.cost), nil)
+				a.receipt = ""
+				continue
+			}
+			q.Cost, q.Reserve, q.Revocable = 1+random.Int64N(4), random.IntN(2) == 0, true
+			if v := table.Apply(now, q, nil); v.Allowed {
+				admissions = append(admissions, admission{now, q.Cost, map[bool]window.Op{true: window.Settle, false: window.Revoke}[q.Reserve], v.Receipt})
+			}
+		}
+		var fullAt window.Micros
+		for _, a := range admissions {
+			fullAt = max(fullAt, a.at) + window.Micros(a.cost)*window.Second/count
+		}
+		peek := bucket(count, burst)
+		require.GreaterOrEqual(t, table.Apply(now, doing(window.Peek, peek, ""), nil).ResetAfter, fullAt-now, "seed %d", seed)
+	}
+}

@@ -33,7 +33,8 @@ local function noteBalance(log)
 end
 
 local function giveTokens(log, amount, part)
-  log.head, log.total = math.min(now, log.head + part), math.max(0, log.total - amount)
+  if part > 0 and log.head + part > now then log.head, log.total = log.head - log.every, log.total + log.count end
+  log.head, log.total = log.head + part, math.max(0, log.total - amount)
 end
 
 -- What is refunded may have been in the balance whenever that was lowest.
