@@ -5,6 +5,7 @@ import (
 	"embed"
 	"encoding/base64"
 	"errors"
+	"fmt"
 	"math/rand/v2"
 	"strconv"
 	"strings"
@@ -12,6 +13,7 @@ import (
 
 	"github.com/redis/go-redis/v9"
 
+	"github.com/ringfence-go/ringfence/internal/behalf"
 	"github.com/ringfence-go/ringfence/window"
 )
 
@@ -32,18 +34,22 @@ func scriptSource() string {
 const testClockTTL = time.Hour
 
 // keys share a hash slot. They hold a digest, as a key is often a secret.
-func (s *store) keys(q *window.Query) []string {
+func (s *store) keys(q *window.Query, origin behalf.Origin) []string {
 	digest := sha256.Sum256([]byte(strconv.Itoa(len(q.Rule)) + ":" + q.Rule + q.Key))
 	name := s.cfg.Prefix + "{" + base64.RawURLEncoding.EncodeToString(digest[:16]) + "}"
-	return []string{name + "m", name + "e"}
+	keys := []string{name + "m", name + "e"}
+	if origin.Client != 0 {
+		keys = append(keys, fmt.Sprintf("%sc%x.%x", name, origin.Client, origin.ID))
+	}
+	return keys
 }
 
-func (s *store) args(q *window.Query) []any {
+func (s *store) args(q *window.Query, origin behalf.Origin) []any {
 	now, leastTTL := "", int64(0)
 	if s.cfg.Clock != nil {
 		now, leastTTL = strconv.FormatInt(int64(s.clock()), 10), testClockTTL.Milliseconds()
 	}
-	args := []any{q.Op.String(), q.Cost, now, leastTTL, q.Reserve, q.OnlyNamed, q.Receipt, strconv.FormatUint(rand.Uint64(), 36), q.Revocable, q.Ahead, int64(q.For)}
+	args := []any{q.Op.String(), q.Cost, now, leastTTL, q.Reserve, q.OnlyNamed, q.Receipt, strconv.FormatUint(rand.Uint64(), 36), q.Revocable, q.Ahead, int64(q.For), origin.Stream}
 	for i := range q.Limits {
 		l := &q.Limits[i]
 		log := [...]string{window.Sliding: "s", window.Calendar: "p", window.Slots: "f", window.Tokens: "t"}[l.Kind] + strconv.FormatInt(l.Name, 10)

@@ -12,6 +12,7 @@ import (
 	"golang.org/x/time/rate"
 
 	"github.com/ringfence-go/ringfence"
+	"github.com/ringfence-go/ringfence/internal/behalf"
 	"github.com/ringfence-go/ringfence/internal/engine"
 	"github.com/ringfence-go/ringfence/internal/request"
 	"github.com/ringfence-go/ringfence/window"
@@ -78,7 +79,7 @@ func (s *store) Decide(ctx context.Context, c *engine.Call) (err error) {
 	}
 	q := c.Query
 	q.Revocable = q.Op == window.Take && (q.Revocable || ctx.Done() != nil)
-	c.Verdict, err = s.ask(ctx, &q)
+	c.Verdict, err = s.ask(ctx, &q, c.Behalf.Origin)
 	switch c.Degraded, c.Unreached = false, false; {
 	case err == nil, errors.Is(err, ringfence.ErrClosed):
 		return err
@@ -96,7 +97,7 @@ func (s *store) Decide(ctx context.Context, c *engine.Call) (err error) {
 
 // ask runs the script on a goroutine of its own, because a client ignores
 // deadlines unless its owner has told it otherwise.
-func (s *store) ask(ctx context.Context, q *window.Query) (v window.Verdict, err error) {
+func (s *store) ask(ctx context.Context, q *window.Query, origin behalf.Origin) (v window.Verdict, err error) {
 	if s.down.Load() {
 		if !s.probing.CompareAndSwap(false, true) {
 			return v, errors.New("it is down")
@@ -110,7 +111,7 @@ func (s *store) ask(ctx context.Context, q *window.Query) (v window.Verdict, err
 	ctx, cancel := context.WithTimeout(ctx, patience)
 	defer cancel()
 	replies := make(chan *redis.Cmd)
-	if err := s.start(ctx, func() { s.deliver(ctx, q, replies) }); err != nil {
+	if err := s.start(ctx, func() { s.deliver(ctx, q, origin, replies) }); err != nil {
 		return v, err
 	}
 	select {
@@ -127,21 +128,21 @@ func (s *store) ask(ctx context.Context, q *window.Query) (v window.Verdict, err
 }
 
 // deliver hands over Redis's reply. If the caller has gone by then, it takes an admission back.
-func (s *store) deliver(caller context.Context, q *window.Query, replies chan<- *redis.Cmd) {
+func (s *store) deliver(caller context.Context, q *window.Query, origin behalf.Origin, replies chan<- *redis.Cmd) {
 	ctx := caller
 	if q.Revocable {
 		var cancel context.CancelFunc
 		ctx, cancel = context.WithTimeout(context.WithoutCancel(caller), 2*s.cfg.Timeout)
 		defer cancel()
 	}
-	reply := s.run(ctx, q)
+	reply := s.run(ctx, q, origin)
 	select {
 	case replies <- reply:
 	case <-caller.Done():
 		if v, err := verdictOf(reply, q); err == nil && q.Revocable && v.Receipt != "" {
 			revoke := *q
 			revoke.Op, revoke.Reserve, revoke.Receipt = window.Revoke, false, v.Receipt
-			s.run(ctx, &revoke)
+			s.run(ctx, &revoke, origin)
 		}
 	}
 }
@@ -181,12 +182,16 @@ func (s *store) start(ctx context.Context, command func()) error {
 // run loads the script again if Redis has lost it. A client repeats a command
 // whose reply was lost, which for a refund would create quota, so those are
 // sent in a form that it does not repeat.
-func (s *store) run(ctx context.Context, q *window.Query) *redis.Cmd {
-	keys, args := s.keys(q), s.args(q)
+func (s *store) run(ctx context.Context, q *window.Query, origin behalf.Origin) *redis.Cmd {
+	keys, args := s.keys(q, origin), s.args(q, origin)
 	if !q.Op.Traits().OnceOnly {
 		return s.script.Run(ctx, s.client, keys, args...)
 	}
-	cmd := redis.NewCmd(ctx, append([]any{"eval", s.source, len(keys), keys[0], keys[1]}, args...)...)
+	words := []any{"eval", s.source, len(keys)}
+	for _, key := range keys {
+		words = append(words, key)
+	}
+	cmd := redis.NewCmd(ctx, append(words, args...)...)
 	cmd.SetFirstKeyPos(3)
 	cmd.SetErr(s.client.Process(ctx, unrepeatable{cmd}))
 	return cmd

@@ -121,7 +121,7 @@ func (l *log) settleTokens(at Micros, i int, by int64) {
 	}
 	for j, b := range open {
 		if j > i && b.lowest > 0 {
-			open[j].lowest = max(0, b.lowest-back)
+			open[j].lowest, open[j].lowestPart = max(0, b.lowest-back), max(0, b.lowestPart-part)
 		} else if back > 0 && lowest-back <= b.lowest {
 			open[j].lowest, open[j].lowestPart = lowest-back, max(b.lowestPart, open[i].lowestPart)
 		}

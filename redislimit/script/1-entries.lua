@@ -6,9 +6,10 @@
 -- named s (sliding), f (slots), p (a calendar period), t (a token bucket) or b (a pause), and a number.
 -- KEYS[2] is a sorted set. Every score is 0, so members sort as text. An entry is
 -- "log|time|order|cost|spread", and an open receipt "log.|time|nonce". Times are in microseconds.
+-- KEYS[3], if given, remembers the answer to a remote client's call.
 --
 -- ARGV: op, cost, now (or ""), least time to live in ms, reserve, only named, receipt,
--- nonce, revocable, cost ahead, length of a pause, and then log, capacity, count, window and grain for each limit.
+-- nonce, revocable, cost ahead, length of a pause, the client's stream, and then log, capacity, count, window and grain for each limit.
 -- Returns: status, tightest, remaining, retry after, reset after, receipt.
 
 local DENIED, ALLOWED, CROWDED = 0, 1, 2
@@ -24,7 +25,7 @@ if not now then
 end
 
 local limits = {}
-for i = 12, #ARGV, 5 do
+for i = 13, #ARGV, 5 do
   limits[#limits + 1] = {
     log = ARGV[i], kind = string.sub(ARGV[i], 1, 1),
     capacity = tonumber(ARGV[i + 1]), count = tonumber(ARGV[i + 2]), window = tonumber(ARGV[i + 3]), grain = tonumber(ARGV[i + 4]),

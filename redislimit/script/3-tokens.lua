@@ -64,14 +64,15 @@ local function settleTokens(log, i, by)
   local own = table.remove(log.receipts, i)
   local lowest = own.lowest
   local back, spilled = math.min(math.max(-by, 0), math.max(0, lowest)), math.min(math.max(by, 0), math.max(0, -lowest))
+  local part = back > 0 and back == lowest and own.part or 0
   for j, r in ipairs(log.receipts) do
     if by >= 0 then
       r.lowest = math.max(r.lowest, math.min(0, r.lowest + spilled))
     elseif j >= i and r.lowest > 0 then
-      r.lowest = math.max(0, r.lowest - back)
+      r.lowest, r.part = math.max(0, r.lowest - back), math.max(0, r.part - part)
     elseif back > 0 and lowest - back <= r.lowest then
       r.lowest, r.part = lowest - back, math.max(r.part, own.part)
     end
   end
-  giveTokens(log, back + spilled - math.max(by, 0), back > 0 and back == lowest and own.part or 0)
+  giveTokens(log, back + spilled - math.max(by, 0), part)
 end

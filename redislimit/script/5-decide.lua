@@ -285,9 +285,3 @@ local function crowded()
   end
   return windows > MAX_WINDOWS
 end
-
-load()
-if (op == 'allow' or op == 'record' or reserve or onlyNamed) and crowded() then return { CROWDED, 0, 0, 0, 0, '' } end
-local answer = decide()
-save()
-return answer

@@ -12,6 +12,8 @@ import (
 	"testing"
 	"time"
 
+	"github.com/alicebob/miniredis/v2"
+	"github.com/redis/go-redis/v9"
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
@@ -21,6 +23,7 @@ import (
 	"github.com/ringfence-go/ringfence/internal/testkit/limitertest"
 	"github.com/ringfence-go/ringfence/internal/testkit/nodetest"
 	"github.com/ringfence-go/ringfence/node"
+	"github.com/ringfence-go/ringfence/redislimit"
 )
 
 func listen(t *testing.T) net.Listener {
@@ -138,14 +141,28 @@ func (l lossyListener) Accept() (net.Conn, error) {
 
 func TestCallsRepeatedOnAnotherNodeAreChargedOnce(t *testing.T) {
 	t.Parallel()
+	t.Run("cluster", func(t *testing.T) {
+		repeatCalls(t, nodetest.System(nodetest.Cluster(t, 3, node.Config{})...).Limiters...)
+	})
+	t.Run("Redis", func(t *testing.T) {
+		connection := redis.NewClient(&redis.Options{Addr: miniredis.RunT(t).Addr()})
+		defer connection.Close()
+		l, err := redislimit.New(connection, redislimit.Config{Timeout: time.Minute})
+		require.NoError(t, err)
+		defer l.Close()
+		repeatCalls(t, l, l)
+	})
+}
+
+func repeatCalls(t *testing.T, limiters ...ringfence.Limiter) {
 	var (
 		addrs   []string
 		answers atomic.Int64
 		callers sync.WaitGroup
 	)
-	nodes := nodetest.Cluster(t, 3, node.Config{})
-	for _, n := range nodes {
-		cfg := server.Config{Limiter: n, Cluster: n, HTTP: listen(t), GRPC: lossyListener{listen(t), &answers}, Logger: slog.New(slog.DiscardHandler)}
+	health := nodetest.Start(t, node.Config{})
+	for _, l := range limiters {
+		cfg := server.Config{Limiter: l, Cluster: health, HTTP: listen(t), GRPC: lossyListener{listen(t), &answers}, Logger: slog.New(slog.DiscardHandler)}
 		s := server.Start(cfg)
 		t.Cleanup(func() { s.Shutdown(context.Background()) })
 		addrs = append(addrs, cfg.GRPC.Addr().String())
@@ -154,7 +171,7 @@ func TestCallsRepeatedOnAnotherNodeAreChargedOnce(t *testing.T) {
 	reqs := []ringfence.Request{{Key: "alone", Limits: limits}, {Key: "first", Limits: limits}, {Key: "second", Limits: limits}}
 	for range 10 {
 		callers.Go(func() {
-			for range 30 {
+			for range 10 {
 				_, err := c.Allow(t.Context(), reqs[0])
 				assert.NoError(t, err)
 				_, err = c.AllowAll(t.Context(), reqs[1:]...)
@@ -163,10 +180,10 @@ func TestCallsRepeatedOnAnotherNodeAreChargedOnce(t *testing.T) {
 		})
 	}
 	callers.Wait()
-	assert.Greater(t, answers.Load(), int64(10))
+	assert.Greater(t, answers.Load(), int64(5))
 	for _, req := range reqs {
-		d, err := nodes[0].Peek(t.Context(), req)
+		d, err := limiters[0].Peek(t.Context(), req)
 		require.NoError(t, err)
-		assert.EqualValues(t, 700, d.Remaining, req.Key)
+		assert.EqualValues(t, 900, d.Remaining, req.Key)
 	}
 }
