@@ -88,7 +88,7 @@ func (s *store) Do(ctx context.Context, op window.Op, req ringfence.Request) (d 
 
 func (s *store) All(ctx context.Context, reqs []ringfence.Request) (ringfence.Decisions, error) {
 	if try := behalf.TryOf(ctx); try != nil {
-		s.rooms.enter(try.Room)
+		s.rooms.enter(try.Room, reqs)
 	}
 	return s.engine.All(ctx, reqs)
 }

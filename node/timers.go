@@ -48,7 +48,12 @@ func (n *Node) tendPartitions() {
 	n.every(n.timers.stirred, func() {
 		latest := n.core.Epoch()
 		n.core.Tend(n.clock.now())
-		if n.rooms.forgetGone(); latest != epoch {
+		for _, room := range n.rooms.takeGone() {
+			for partition := range room.partitions {
+				n.core.Dismiss(n.clock.now(), partition, room.ID)
+			}
+		}
+		if latest != epoch {
 			epoch = latest
 			n.rooms.wakeAll()
 		}

@@ -13,6 +13,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/ringfence-go/ringfence"
+	"github.com/ringfence-go/ringfence/internal/guard"
 	"github.com/ringfence-go/ringfence/internal/testkit/limitertest"
 	"github.com/ringfence-go/ringfence/internal/testkit/nodetest"
 	"github.com/ringfence-go/ringfence/node"
@@ -86,5 +87,27 @@ func BenchmarkBacklog(b *testing.B) {
 			b.ReportMetric(float64(counts[0]+counts[1]+counts[2])/span.Seconds(), "passed/s")
 			b.ReportMetric(float64(slices.Min(counts))/float64(slices.Max(counts)), "fewest/most")
 		})
+	}
+}
+
+// Two owners may see the same waiters in opposite orders.
+func TestWaitersOnTwoKeysDoNotHoldEachOtherUp(t *testing.T) {
+	t.Parallel()
+	nodes, ctx := nodetest.Cluster(t, 3, node.Config{}), nodetest.Within(t, nodetest.Patience)
+	slot := []ringfence.Limit{{Count: 1, InFlight: true, Window: time.Hour}}
+	for round := range 30 {
+		var waiters sync.WaitGroup
+		reqs := []ringfence.Request{{Key: fmt.Sprint("a", round), Limits: slot}, {Key: fmt.Sprint("b", round), Limits: slot}}
+		for i := range 12 {
+			waiters.Go(func() {
+				for range 5 {
+					ds, err := nodes[i%3].WaitAll(ctx, reqs...)
+					if assert.NoError(t, err) {
+						guard.KeepSlots(ctx, nodes[i%3], reqs, ds)()
+					}
+				}
+			})
+		}
+		waiters.Wait()
 	}
 }

@@ -73,7 +73,7 @@ func verdictOf(reply *redis.Cmd, q *window.Query) (v window.Verdict, err error) 
 	}
 	receipt, _ := items[len(numbers)].(string)
 	return window.Verdict{
-		Allowed: numbers[0] == 1, Crowded: numbers[0] == 2, Tightest: uint8(numbers[1]), Remaining: numbers[2],
+		Allowed: numbers[0] == 1, Crowded: numbers[0] == 2, Paused: numbers[0] == 3, Tightest: uint8(numbers[1]), Remaining: numbers[2],
 		RetryAfter: window.Micros(numbers[3]), ResetAfter: window.Micros(numbers[4]), Receipt: receipt,
 	}, nil
 }

@@ -153,7 +153,9 @@ func (st *step) find(limit *Limit) *log {
 }
 
 func (st *step) read(q *Query) {
-	st.paused = st.pausedFor()
+	if !q.DespitePause {
+		st.paused = st.pausedFor()
+	}
 	for i := range q.Limits {
 		st.readings[i] = st.find(&q.Limits[i]).read(st.now, &q.Limits[i])
 	}
@@ -225,7 +227,9 @@ func (st *step) chargeLog(q *Query, limit *Limit, h *header) {
 	if l := st.write(h, c); c.verb == reserve {
 		mark{l.writerID, l.edits, st.now - l.skew + c.time, q.Cost}.append(&st.receipt)
 	} else if q.Revocable {
-		st.table.stub(l, st.now-l.skew+c.time, q.Cost).append(&st.receipt)
+		if st.table.stub(l, st.now-l.skew+c.time, q.Cost).append(&st.receipt); limit.Kind == Tokens {
+			mark{cost: l.charged % maxCost}.append(&st.receipt)
+		}
 	}
 }
 

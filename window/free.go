@@ -4,7 +4,7 @@ import "slices"
 
 func (st *step) free(q *Query) {
 	if q.Op == Refund || q.Op == Reset {
-		st.table.blindFrees++
+		st.table.stubEra++
 	}
 	switch {
 	case q.Op == Revoke:

@@ -33,6 +33,7 @@ func (t *Table) Merge(now Micros, rule, key string, patch []byte) (o Outcome, er
 		case pieceWhole:
 			var theirs log
 			if theirs, err = t.readWhole(now, f.Bytes); err == nil && theirs.header != nil {
+				t.stubEra++
 				o.Ahead = t.mergeLog(now, rec, &theirs) || o.Ahead
 			}
 		}

@@ -4,9 +4,10 @@ import "github.com/ringfence-go/ringfence/internal/wire"
 
 // A stub is a mark of which the log keeps no trace, so that any admission can have one for
 // free. It is good for one Revoke at the table that gave it, until that table next frees
-// quota without a receipt.
+// quota without a receipt, or merges a log. That of a bucket is followed by a mark whose cost is
+// what its writer had charged.
 func (t *Table) stub(l *log, time Micros, cost int64) mark {
-	return mark{^l.writerID, t.blindFrees, time, cost}
+	return mark{^l.writerID, t.stubEra, time, cost}
 }
 
 // revoke is Undo for a receipt that may hold stubs.
@@ -16,7 +17,11 @@ func (st *step) revoke(q *Query) {
 		m := readMark(&r)
 		for l := range st.rec.logs {
 			if r.Err() == nil && m == st.table.stub(l, m.time, m.cost) && l.expiry() > st.now && l.header.author == st.table.author {
-				if c := l.revocation(st.now-l.skew, m); c.cost > 0 {
+				c := l.revocation(st.now-l.skew, m)
+				if l.header.kind == Tokens {
+					c = l.tokenRevocation(st.now-l.skew, m, (l.charged+maxCost-readMark(&r).cost)%maxCost)
+				}
+				if c.cost > 0 && r.Err() == nil {
 					st.write(l.header, c)
 				}
 				break
@@ -25,14 +30,21 @@ func (st *step) revoke(q *Query) {
 	}
 }
 
-// revocation is a refund of just that admission. A bucket might have been full without it,
-// so what it has refilled since is not given back.
+// tokenRevocation gives back no more than the bucket has surely owed ever since, because
+// without the admission it might have been full.
+func (l *log) tokenRevocation(at Micros, m mark, takenSince int64) change {
+	f := l.header.refill
+	refilled := f.tokensIn(at - m.time)
+	if owed := l.owed(at) - takenSince - min(takenSince, 1); min(owed, m.cost) >= m.cost-refilled {
+		return change{verb: refund, cost: min(owed, m.cost)}
+	}
+	return change{verb: refund, cost: m.cost - refilled, skip: int64(max(0, at-m.time-f.timeFor(refilled)))}
+}
+
+// revocation is a refund of just that admission.
 func (l *log) revocation(at Micros, m mark) change {
 	c := change{verb: refund}
-	if f := l.header.refill; l.header.kind == Tokens {
-		refilled := f.tokensIn(at - m.time)
-		c.cost, c.skip = m.cost-refilled, int64(max(0, at-m.time-f.timeFor(refilled)))
-	} else if horizon := l.horizon(at); m.time > horizon {
+	if horizon := l.horizon(at); m.time > horizon {
 		ended, _ := l.through(horizon)
 		// The entry may have gone under a shorter window than there is now.
 		if earlier, own := l.through(m.time - 1); l.header.kind != Sliding || own.time-own.spread < m.time+Millisecond {

@@ -42,9 +42,9 @@ type Table struct {
 	bytes    int
 	account  *atomic.Int64
 	sweepDue Micros // no key expires before this
-	// blindFrees counts refunds and resets, after which no stub is good.
-	blindFrees uint32
-	scratch    wire.Buffer
+	// stubEra moves on with whatever makes stubs void.
+	stubEra uint32
+	scratch wire.Buffer
 
 	// A plain admission touches nothing below, which spares it cache misses.
 	lastID    uint32
@@ -57,7 +57,7 @@ type Table struct {
 // NewTable returns an empty table whose author is anonymous. It numbers its writers from
 // the given value on, which must be random if the table is ever merged with another.
 func NewTable(firstID uint32) *Table {
-	return &Table{seed: maphash.MakeSeed(), lastID: firstID, blindFrees: firstID, sweepDue: math.MaxInt64}
+	return &Table{seed: maphash.MakeSeed(), lastID: firstID, stubEra: firstID, sweepDue: math.MaxInt64}
 }
 
 // Author is who writes the table's logs now.

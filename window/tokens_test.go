@@ -71,6 +71,15 @@ func TestRevokeGivesBackNoTokenThatWouldHaveSpilled(t *testing.T) {
 	assert.Equal(t, window.Second, table.Apply(1400*window.Millisecond, doing(window.Revoke, q, first.Receipt), nil).ResetAfter)
 }
 
+func TestRevokeGivesBackToABucketThatHasStayedLow(t *testing.T) {
+	table, q := window.NewTable(0), bucket(10_000, 1000)
+	q.Revocable = true
+	table.Apply(window.Second, costing(q, 900), nil)
+	late := table.Apply(window.Second, q, nil)
+	table.Apply(window.Second, q, nil)
+	assert.EqualValues(t, 109, table.Apply(window.Second+window.Millisecond, doing(window.Revoke, q, late.Receipt), nil).Remaining)
+}
+
 func TestBucketIsNeverFullerThanTheTrueCostsLeaveIt(t *testing.T) {
 	const count, burst = 4, 12
 	type admission struct {

@@ -1,7 +1,5 @@
 package window
 
-import "slices"
-
 func (st *step) left(q *Query, i int) int64 { return q.Limits[i].Capacity() - st.readings[i].used }
 
 func (st *step) fits(q *Query, cost int64) bool {
@@ -24,12 +22,11 @@ func (st *step) judge(q *Query, cost int64) (v Verdict) {
 			}
 		}
 	}
-	// The end of a pause is known, as that of a slot is not.
-	if st.paused > 0 && q.Limits[v.Tightest].Kind == Slots {
-		v.Tightest, v.RetryAfter = uint8(max(0, slices.IndexFunc(q.Limits, func(l Limit) bool { return l.Kind != Slots }))), 0
-	}
 	if st.describe(&v, q); st.paused > 0 {
-		v.Remaining, v.RetryAfter, v.ResetAfter = 0, max(v.RetryAfter, st.paused), max(v.ResetAfter, st.paused)
+		if q.Limits[v.Tightest].Kind == Slots {
+			v.RetryAfter = 0 // one may be free by then
+		}
+		v.Paused, v.Remaining, v.RetryAfter, v.ResetAfter = true, 0, max(v.RetryAfter, st.paused), max(v.ResetAfter, st.paused)
 	}
 	return v
 }

@@ -62,6 +62,9 @@ type Limit struct {
 	Name int64
 }
 
+// IsBucket reports whether the limit is a token bucket.
+func (l Limit) IsBucket() bool { return l.Kind == Tokens }
+
 // SameRule reports whether two limits are the same, but for the date.
 func (l Limit) SameRule(o Limit) bool {
 	return l == o || l.Kind == Calendar && o.Kind == Calendar && l.Count == o.Count && l.Name&3 == o.Name&3
@@ -102,8 +105,10 @@ type Query struct {
 	OnlyNamed bool
 	// Revocable asks for a receipt that is good for Revoke, and takes no memory.
 	Revocable bool
-	Rule, Key string
-	Cost      int64
+	// DespitePause is for a look by the table's own holder. It is not encoded.
+	DespitePause bool
+	Rule, Key    string
+	Cost         int64
 	// Ahead is cost that must fit as well, for others who have waited longer.
 	Ahead int64
 	// For is the length of a Pause.
@@ -125,6 +130,8 @@ type Verdict struct {
 	// Crowded means that nothing was decided, because the key would have had
 	// more than MaxWindows windows.
 	Crowded bool
+	// Paused means that the key is, so the wait has a known end even under a limit on slots.
+	Paused bool
 	// Tightest is an index into the query's limits.
 	Tightest               uint8
 	Remaining              int64

@@ -203,6 +203,14 @@ func (c *State) send(st *peer.Step, call *Call) {
 	}
 }
 
+// Dismiss tells the owner that a room's waiters have gone. If that is lost, they miss their turns.
+func (c *State) Dismiss(st *peer.Step, room uint64) {
+	if c.reachesOwner() {
+		st.Begin(peer.Header{Kind: peer.Dismiss, Partition: c.Partition, Stamp: c.stamp}).Fixed(room)
+		st.Send(c.term.Owner)
+	}
+}
+
 // relay is zero unless this node needs one to reach the holders.
 func (c *State) relay() peer.ID {
 	if s := c.standing; s.Relay != 0 && (!s.Live[c.term.Owner] || c.term.Backup != 0 && !s.Live[c.term.Backup]) {

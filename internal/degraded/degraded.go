@@ -3,6 +3,8 @@
 package degraded
 
 import (
+	"slices"
+
 	"github.com/ringfence-go/ringfence"
 	"github.com/ringfence-go/ringfence/window"
 )
@@ -46,7 +48,8 @@ type Share struct {
 
 // Decide answers a query that amends nothing. The limits are divided among shares.
 func (s *Share) Decide(now window.Micros, q window.Query, policy ringfence.Policy, shares int64, full bool) window.Verdict {
-	q.Revocable = false
+	// A share is small, and passes its logs on, which no stub would outlast.
+	q.Reserve, q.Revocable = q.Reserve || q.Revocable && slices.ContainsFunc(q.Limits, window.Limit.IsBucket), false
 	judges, whole := q.Op.Traits().Judges, q
 	if policy == ringfence.Deny && judges || full && IsNew(s.Admitted, &q) && IsNew(s.Known, &q) {
 		return Blind(policy)

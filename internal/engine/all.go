@@ -63,7 +63,13 @@ func (e *Engine) chargeAll(ctx context.Context, parts []Call, ds ringfence.Decis
 	slices.SortStableFunc(order, func(a, b int) int { return cmp.Compare(ds[a].Remaining, ds[b].Remaining) })
 	for turn, i := range order {
 		p := &parts[i]
-		p.Query.Op, p.Query.Reserve = window.Take, p.wantsReceipt || turn < len(order)-1
+		p.Query.Op, p.Query.Reserve = window.Take, p.wantsReceipt
+		// A receipt that stays open is a bit in a log, but costs a token bucket memory and time.
+		if mayRollBack := turn < len(order)-1; mayRollBack && slices.ContainsFunc(p.Query.Limits, window.Limit.IsBucket) {
+			p.Query.Revocable = true
+		} else if mayRollBack {
+			p.Query.Reserve = true
+		}
 		if ds[i], err = e.ask(withoutWaitingTwice(ctx, p), p); err == nil && ds[i].Allowed {
 			continue
 		}
@@ -111,6 +117,9 @@ func (e *Engine) undo(ctx context.Context, parts []Call, charged []int) {
 		if p := &parts[charged[i]]; p.Receipt != "" {
 			undo := Call{Rule: p.Rule, Query: p.Query, Behalf: behalf.Step{Origin: p.Behalf.Origin}}
 			undo.Query.Op, undo.Query.Reserve, undo.Query.Receipt, undo.Behalf.Origin.Voids = window.Undo, false, p.Receipt, true
+			if !p.Query.Reserve {
+				undo.Query.Op = window.Revoke
+			}
 			_ = e.store.Decide(context.WithoutCancel(ctx), &undo)
 		}
 	})

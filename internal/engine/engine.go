@@ -15,8 +15,8 @@ type Call struct {
 	Rule   *Rule
 	Query  window.Query
 	Behalf behalf.Step
-	// wantsReceipt is the request's Reserve. A query may have it for the engine's own use.
-	wantsReceipt bool
+	// These are what the caller asked for. A query may have either for the engine's own use.
+	wantsReceipt, wantsRevocable bool
 
 	window.Verdict
 	Degraded bool
@@ -82,7 +82,8 @@ func (e *Engine) Prepare(ctx context.Context, c *Call, op window.Op, req *ringfe
 func (c *Call) OnBehalf(by *behalf.Call, position int) {
 	q := &c.Query
 	if q.Op == window.Take || q.Op == window.Record || q.Op == window.Renew {
-		c.Behalf.Origin, q.Revocable = by.Origin, by.Revocable && q.Op == window.Take
+		c.Behalf.Origin, c.wantsRevocable = by.Origin, by.Revocable && q.Op == window.Take
+		q.Revocable = c.wantsRevocable
 		c.Behalf.Origin.ID += uint64(position)
 	}
 	if try := by.Try; try != nil && !c.Rule.Shadow {

@@ -117,7 +117,8 @@ func (w *wait) queueUp(ctx context.Context, ds ringfence.Decisions, asked time.T
 		w.moves = 0
 	}
 	moved, err := w.room.join(w.waiter, w.blocker, func(i int) bool {
-		keep := w.moves > 2 && denial.RetryAfter <= ds[i].Window
+		// If the blocker has room, its turn is being kept by another, who may be waiting for this one's.
+		keep := w.moves > 2 && denial.RetryAfter <= ds[i].Window && denial.Remaining < request.CostOf(&w.reqs[w.blocker])
 		holding = holding || keep
 		return keep
 	})

@@ -13,7 +13,7 @@ import (
 //
 //	Call    Ticket, Order, query          Copy, Behind  Ticket, Commit
 //	Offer   Ticket, Order, age, one key   Answer        caller, call id, Result
-//	                                      Wake          caller, room, serial
+//	Dismiss room                          Wake          caller, room, serial
 //
 // Each of them, and each query, Commit and Result within, ends in tagged fields.
 
@@ -151,6 +151,7 @@ type Result struct {
 const (
 	fieldReceipt = iota + 1
 	fieldOrdered
+	fieldPaused
 )
 
 // Append encodes the result.
@@ -165,6 +166,7 @@ func (res *Result) Append(b *wire.Buffer) {
 	b.Uint(uint64(res.ResetAfter))
 	b.TextField(fieldReceipt, res.Receipt)
 	b.Flag(fieldOrdered, res.Ordered)
+	b.Flag(fieldPaused, res.Paused)
 	b.Close(start)
 }
 
@@ -182,6 +184,8 @@ func (res *Result) Decode(data []byte) error {
 			res.Receipt = strings.Clone(f.Text())
 		case fieldOrdered:
 			res.Ordered = true
+		case fieldPaused:
+			res.Paused = true
 		}
 	}
 	return r.Err()

@@ -49,14 +49,15 @@ const (
 
 // These follow the kind with a partition and a Stamp.
 const (
-	Call   Kind = iota + 32 // caller to owner
-	Offer                   // the same, with admissions in place of a query
-	Copy                    // owner to backup
-	Behind                  // backup to owner, when a copy does not fit
-	Answer                  // backup or owner to caller
-	Fetch                   // new holder to former holder
-	Chunk                   // and back
-	Wake                    // owner to a waiter's node
+	Call    Kind = iota + 32 // caller to owner
+	Offer                    // the same, with admissions in place of a query
+	Copy                     // owner to backup
+	Behind                   // backup to owner, when a copy does not fit
+	Answer                   // backup or owner to caller
+	Fetch                    // new holder to former holder
+	Chunk                    // and back
+	Wake                     // owner to a waiter's node
+	Dismiss                  // a node to an owner, when a room's waiters have gone
 
 	// FirstForeignKind and above are free for a driver's own messages.
 	FirstForeignKind = 128

@@ -72,3 +72,12 @@ func (c *Core) onCall(now peer.Now, call *caller.Call, input func(*caller.State,
 	input(p.caller, &st.Step, call)
 	p.finish(st)
 }
+
+// Dismiss ends the places that a room's waiters have in one partition.
+func (c *Core) Dismiss(now peer.Now, partition int, gone uint64) {
+	p := c.partitions[partition]
+	st := p.begin(now)
+	defer p.finish(st)
+	p.localTurns.Evict(&st.Step, func(_ peer.ID, room uint64) bool { return room == gone })
+	p.caller.Dismiss(&st.Step, gone)
+}

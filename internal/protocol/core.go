@@ -103,7 +103,7 @@ func (c *Core) Receive(now peer.Now, from peer.ID, message []byte) (err error) {
 		err = wire.ErrMalformed
 	case kind < peer.Call:
 		c.Cluster(func(s *cluster.State) { err = s.Receive(now.Timers, from, kind, message[1:]) })
-	case kind > peer.Wake:
+	case kind > peer.Dismiss:
 	case index >= uint64(len(c.partitions)):
 		err = wire.ErrMalformed
 	default:

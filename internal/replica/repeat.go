@@ -40,7 +40,7 @@ func (r *State) stillStands(st *peer.Step, c *peer.Commit, res *peer.Result) boo
 		return true
 	}
 	q = q.AsPeek()
-	q.Cost, q.Ahead = 0, 0
+	q.Cost, q.Ahead, q.DespitePause = 0, 0, true
 	var now peer.Result
 	r.Decide(&now, st.Now.Windows, false, &q, ringfence.Share, nil)
 	return now.Allowed && now.Cause == peer.Exact
@@ -56,7 +56,7 @@ func (r *State) mayHaveMissed(st *peer.Step, c *peer.Commit) bool {
 	}
 	limits := q.Limits
 	q = q.AsPeek()
-	q.Cost, q.Ahead = 0, 0
+	q.Cost, q.Ahead, q.DespitePause = 0, 0, true
 	for i := range limits {
 		if q.Limits = limits[i : i+1]; r.held.Apply(st.Now.Windows, &q, nil).Remaining < limits[i].Capacity() {
 			return true

@@ -98,7 +98,7 @@ func (r *State) SetStanding(st *peer.Step, s *cluster.Standing) {
 		}
 		r.enterTerm(terms)
 	}
-	r.turns.Evict(st, func(node peer.ID) bool { return r.term.Owner != r.self || node != r.self && !s.Live[node] })
+	r.turns.Evict(st, func(node peer.ID, _ uint64) bool { return r.term.Owner != r.self || node != r.self && !s.Live[node] })
 	r.Tick(st)
 }
 
@@ -142,6 +142,10 @@ func (r *State) dispatch(st *peer.Step, m message) error {
 		r.park(m)
 	case h.Kind == peer.Call || h.Kind == peer.Offer:
 		return r.onCall(st, h.Kind, m, &in)
+	case h.Kind == peer.Dismiss:
+		gone := in.Fixed()
+		r.turns.Evict(st, func(node peer.ID, room uint64) bool { return node == m.from && room == gone })
+		return in.SkipFields()
 	case h.Stamp != r.stamp:
 	case h.Kind == peer.Copy:
 		return r.onCopy(st, &in)

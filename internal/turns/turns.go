@@ -107,7 +107,7 @@ func (k *Keeper) Note(st *peer.Step, node, via peer.ID, q *window.Query, turn *b
 	p, at := k.find(now, q, turn)
 	res.Ordered = res.Cause == peer.Exact && (p != nil || len(k.places) < maxPlaces)
 	// A slot is nearly always free sooner than its lease says.
-	inTime := res.RetryAfter < turn.Patience || turn.Patience > 0 && q.Limits[res.Tightest].Kind == window.Slots
+	inTime := res.RetryAfter < turn.Patience || turn.Patience > 0 && !res.Paused && q.Limits[res.Tightest].Kind == window.Slots
 	stays := res.Ordered && inTime && !res.Crowded && (!res.Allowed || q.Op == window.Peek)
 	if p != nil && (!stays || p.queue != k.queueFor(q)) {
 		k.remove(p)
@@ -197,10 +197,10 @@ func (k *Keeper) Tick(st *peer.Step) {
 	}
 }
 
-// Evict ends the places of some nodes' waiters.
-func (k *Keeper) Evict(st *peer.Step, gone func(node peer.ID) bool) {
+// Evict ends the places of some nodes' or rooms' waiters.
+func (k *Keeper) Evict(st *peer.Step, gone func(node peer.ID, room uint64) bool) {
 	for _, queue := range k.queues {
-		k.evict(st, queue, func(p *place) bool { return gone(p.node) })
+		k.evict(st, queue, func(p *place) bool { return gone(p.node, p.at.Room) })
 	}
 }
 

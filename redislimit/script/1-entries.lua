@@ -12,7 +12,7 @@
 -- nonce, revocable, cost ahead, length of a pause, the client's stream, and then log, capacity, count, window and grain for each limit.
 -- Returns: status, tightest, remaining, retry after, reset after, receipt.
 
-local DENIED, ALLOWED, CROWDED = 0, 1, 2
+local DENIED, ALLOWED, CROWDED, PAUSED = 0, 1, 2, 3
 local SLIDING, SLOTS, PAUSE, MAX_WINDOWS, MAX_USED, PAGE = 's0', 'f0', 'b0', 32, 8e15, 128
 
 local metaKey, entriesKey = KEYS[1], KEYS[2]
@@ -102,7 +102,7 @@ end
 local function newLog(name)
   logs[name] = {
     name = name, kind = string.sub(name, 1, 1), total = 0, entries = 0, ends = 0, keepUntil = 0, coarse = 0, cursor = 0, open = 0,
-    head = now, count = 0, every = 0, blindFrees = 0, receipts = {},
+    head = now, count = 0, every = 0, blindFrees = 0, charged = 0, receipts = {},
   }
   return logs[name]
 end

@@ -1,5 +1,5 @@
 local PERIOD_GRACE, RECEIPT_GRACE, MAX_OPEN = 3600e6, 60e6, 200000
-local marks = {}
+local CHARGED_WRAPS, marks = 2 ^ 52, {}
 
 local function read()
   for _, limit in ipairs(limits) do
@@ -78,9 +78,8 @@ local function denial(amount)
   end
   local paused = logs[PAUSE] and logs[PAUSE].keepUntil - now
   if not paused then return tightest and verdict(DENIED, tightest, longest) end
-  -- The end of a pause is known, as that of a slot is not.
-  if limits[tightest or 1].kind == 'f' then tightest, longest = limits[1].kind == 'f' and limits[2] and 2 or 1, 0 end
-  local answer = verdict(DENIED, tightest or 1, math.max(longest, paused))
+  if tightest and limits[tightest].kind == 'f' then longest = 0 end -- a slot may be free by then
+  local answer = verdict(PAUSED, tightest or 1, math.max(longest, paused))
   answer[3], answer[5] = 0, math.max(answer[5], paused)
   return answer
 end
@@ -110,14 +109,14 @@ local function charge(limit, log)
   local time = now + ({ s = 0, f = limit.window, p = limit.window + PERIOD_GRACE, t = lengthOf(limit) + RECEIPT_GRACE })[limit.kind]
   if limit.kind == 't' then
     drain(log, limit.count, limit.window)
-    log.total = math.min(log.total + cost, MAX_USED)
+    log.total, log.charged = math.min(log.total + cost, MAX_USED), (log.charged + cost) % CHARGED_WRAPS
   else
     trim(log)
     rename(limit, log)
     if cost > 0 and log.total <= MAX_USED then admit(log, time, cost) end
   end
   if not reserve and limit.kind ~= 'f' then
-    local stub = { log.name, digits(limit.kind == 't' and now or time), digits(cost), digits(log.blindFrees) }
+    local stub = { log.name, digits(limit.kind == 't' and now or time), digits(cost), digits(log.blindFrees), digits(log.charged) }
     marks[#marks + 1] = revocable and table.concat(stub, '~') or nil
     return
   end
@@ -151,6 +150,7 @@ local function settle(amount)
     if log and (op == 'undo' or op == 'revoke' or (op == 'settle') ~= (name == SLOTS)) then
       if log.kind == 't' and findReceipt(log, id) then
         amend(log)
+        log.charged = (log.charged + math.max(by, 0)) % CHARGED_WRAPS
         settleTokens(log, findReceipt(log, id), by)
       elseif log.kind ~= 't' and tonumber(time) > log.horizon and redis.call('ZREM', entriesKey, member) == 1 then
         log.open, was = log.open - 1, was + held
@@ -168,13 +168,16 @@ end
 -- revoke is undo for a receipt that may hold stubs, of which the log keeps no trace.
 local function revoke()
   settle(0)
-  for name, time, held, frees in string.gmatch(receipt, '(%a%d+)~(%d+)~(%d+)~(%d+)') do
+  for name, time, held, frees, charged in string.gmatch(receipt, '(%a%d+)~(%d+)~(%d+)~(%d+)~(%d+)') do
     local log = logs[name]
     if log and log.blindFrees == tonumber(frees) and log.kind == 't' then
       local refilled = scale(math.max(0, now - time), log.count, log.every)
-      if refilled < tonumber(held) then
+      local takenSince = (log.charged - charged) % CHARGED_WRAPS
+      local back, part = math.min(tonumber(held), balanceOf(log) - takenSince - math.min(takenSince, 1)), 0
+      if back < held - refilled then back, part = held - refilled, math.max(0, now - time - timeFor(refilled, log.count, log.every)) end
+      if back > 0 then
         amend(log)
-        refundTokens(log, held - refilled, math.max(0, now - time - timeFor(refilled, log.count, log.every)))
+        refundTokens(log, back, part)
       end
     elseif log and log.blindFrees == tonumber(frees) and tonumber(time) > log.horizon then
       -- The entry may have gone under a shorter window than there is now.

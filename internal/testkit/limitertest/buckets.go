@@ -15,6 +15,7 @@ func bucketCases() []contractCase {
 		{"uneven rate", unevenRate},
 		{"new rate", newRate},
 		{"settled tokens", settledTokens},
+		{"tokens of all or none", tokensOfAllOrNone},
 	}
 }
 
@@ -70,4 +71,11 @@ func settledTokens(t *trial) {
 	second := t.allow(reserving(40))
 	assert.Equal(t, 40*time.Second, t.settle(first, 0).ResetAfter)
 	assert.EqualValues(t, 100, t.settle(second, 0).Remaining)
+}
+
+// The bucket is the scarcer, so it is charged first and callers roll it back.
+func tokensOfAllOrNone(t *trial) {
+	t.limit("1/s burst 60")
+	assert.EqualValues(t, 3, t.race(30, request(1), ringfence.Request{Key: "heavy", Cost: 100, Limits: Limits("300/min")}))
+	assert.EqualValues(t, 57, t.left(request(1)))
 }

@@ -286,6 +286,8 @@ func pause(t *trial) {
 	assert.Equal(t, ringfence.Decision{Limit: 10, Window: time.Second, RetryAfter: time.Second, ResetAfter: time.Second}, t.spend(1))
 	t.at(time.Minute)
 	assert.Equal(t, 10, t.passes(11, request(1)))
+	slots := ringfence.Request{Key: "k", Limits: Limits("1 in flight"), For: time.Minute}
+	assert.False(t, t.exact(t.limiter().Pause(t.Context(), slots)).InFlight, "the wait has a known end")
 	_, err := t.limiter().Pause(t.Context(), request(1))
 	assert.ErrorIs(t, err, ringfence.ErrInvalidRequest)
 }

@@ -187,3 +187,34 @@ func repeatCalls(t *testing.T, limiters ...ringfence.Limiter) {
 		assert.EqualValues(t, 900, d.Remaining, req.Key)
 	}
 }
+
+func TestWaitersOfClosedClientsLoseTheirPlaces(t *testing.T) {
+	t.Parallel()
+	nodes, req := nodetest.Cluster(t, 3, node.Config{}), ringfence.Request{Key: "k", Limits: limitertest.Limits("1/h")}
+	addrs := []string{serve(t, nodes[0], server.Access{})}
+	_, err := nodes[1].Allow(t.Context(), req)
+	require.NoError(t, err)
+	awaitLine := func(length time.Duration) {
+		require.Eventually(t, func() bool {
+			d, _ := nodes[1].Wait(nodetest.Within(t, time.Minute), req)
+			return d.RetryAfter.Round(time.Hour) == (length+1)*time.Hour
+		}, nodetest.Patience, 10*time.Millisecond)
+	}
+	var waiters sync.WaitGroup
+	defer waiters.Wait()
+	// The first stays, so the others would never come to miss their turns.
+	clients := make([]*client.Client, 4)
+	for i := range clients {
+		clients[i] = open(t, client.Config{Addrs: addrs})
+		waiters.Go(func() {
+			_, err := clients[i].Wait(t.Context(), req)
+			assert.ErrorIs(t, err, ringfence.ErrClosed)
+		})
+		awaitLine(time.Duration(i + 1))
+	}
+	defer clients[0].Close()
+	for _, c := range clients[1:] {
+		require.NoError(t, c.Close())
+	}
+	awaitLine(1)
+}
