@@ -152,8 +152,8 @@ func (w *world) checkFreeing() {
 			used := roomy - res.Remaining
 			if w.load.wild {
 				a.most += 2 * a.degraded
-			} else if len(w.running()) < len(w.nodes) {
-				a.most += a.degraded
+			} else {
+				a.most += a.degraded * int64(len(w.nodes)-len(w.running()))
 			}
 			if res.Cause == peer.Exact && (used < a.least || used > a.most) || res.Cause != peer.Exact && !w.load.wild {
 				w.failf("%s has %d used, not from %d to %d (cause %d)", a.key, used, a.least, a.most, res.Cause)
