@@ -74,6 +74,28 @@ func (t *Table) Reflects(rule, key string, patch []byte) bool {
 	return true
 }
 
+// MayHaveTakenBack reports whether an admission that the key Reflects may have been given back
+// since. It leaves out a Revoke by this table's own author, who knows of that otherwise.
+func (t *Table) MayHaveTakenBack(rule, key string, patch []byte) bool {
+	rec := t.find(rule, key)
+	for r := wire.NewReader(patch); r.More(); {
+		var p changePiece
+		if f := r.Field(); f.Number != pieceChange || t.readChange(&p, f.Bytes) != nil {
+			continue
+		}
+		l := rec.find(p.name)
+		if p.verb == reserve && l.findOpen(mark{writerID: p.writerID, serial: p.after.edits}) < 0 {
+			return true
+		}
+		for w := range l.writers {
+			if p.verb == admit && w.id == p.writerID && w.author != t.author && w.edits != p.after.edits {
+				return true
+			}
+		}
+	}
+	return false
+}
+
 // A lead is what one copy of a log has that another lacks.
 type lead struct {
 	exists bool

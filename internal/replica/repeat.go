@@ -17,7 +17,7 @@ func (r *State) repeat(st *peer.Step, t *peer.Ticket, o peer.Order, record []byt
 		return false // its place was at another owner
 	case uint32(o.FirstTerm) != r.stamp.Since && r.mayHaveMissed(st, &c):
 		r.refuse(st, t, peer.Unanswered)
-	case r.stillStands(st, &c, &res):
+	case r.stillStands(st, t, &c, &res):
 		r.conclude(st, t, record, keyName{c.Rule, c.Key}, false)
 	default:
 		return false
@@ -29,13 +29,15 @@ func (r *State) repeat(st *peer.Step, t *peer.Ticket, o peer.Order, record []byt
 // owner that admits a call and is cut off before the copy goes out. Its successor
 // fills the limit without knowing of it, and only then inherits the record. So the
 // admission stands only if the log shows it, and is still within its limits.
-func (r *State) stillStands(st *peer.Step, c *peer.Commit, res *peer.Result) bool {
+func (r *State) stillStands(st *peer.Step, t *peer.Ticket, c *peer.Commit, res *peer.Result) bool {
 	q := st.Query
 	switch traits := q.Op.Traits(); {
 	case traits.OnceOnly:
 		return true
 	case !r.held.Reflects(c.Rule, c.Key, c.Patch) || traits.Frees && len(c.Patch) == 0:
 		return false
+	case t.Origin.Repeated && r.held.MayHaveTakenBack(c.Rule, c.Key, c.Patch):
+		return false // by the node that the client has left
 	case !res.Allowed || res.Cause != peer.Exact || q.Op != window.Take && q.Op != window.Renew:
 		return true
 	}

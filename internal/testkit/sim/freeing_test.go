@@ -151,7 +151,7 @@ func (w *world) checkFreeing() {
 		w.ask(a.query(window.Peek), func(res peer.Result, _ int64) {
 			used := roomy - res.Remaining
 			if w.load.wild {
-				a.most += 2 * a.degraded
+				a.most += offeredAgain * a.degraded
 			} else {
 				a.most += a.degraded * int64(len(w.nodes)-len(w.running()))
 			}

@@ -16,6 +16,10 @@ import (
 // healthyPatience bounds a call while nodes only join and leave.
 const healthyPatience = 250 * ms
 
+// offeredAgain is how often a degraded admission may reach an owner again when faults pile up:
+// from its node's snapshot, and at an owner that lacks the record of its first coming.
+const offeredAgain = 2
+
 type rule struct {
 	name    string
 	limit   window.Limit
@@ -88,6 +92,9 @@ func (n *node) call(r *rule, key string, cost int64) {
 		// may have held quota at the old owner.
 		if w.faulty() || !c.seen.Allowed {
 			c.seen.Doubts = max(0, c.Tries()-1)
+		}
+		if w.load.wild && c.seen.Degraded && c.seen.Allowed {
+			c.seen.Doubts += offeredAgain
 		}
 		n.endCall(c)
 		if !c.troubled && !w.load.wild && (c.seen.Degraded || took > w.load.patience) {
