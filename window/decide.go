@@ -27,11 +27,10 @@ func (t *Table) ApplyInto(v *Verdict, now Micros, q *Query, patch *[]byte) {
 	}
 	st := step{table: t, now: now, rec: rec, patch: (*wire.Buffer)(patch)}
 	if rec == nil {
-		var fresh record
-		st.rec = &fresh
+		st.rec = &t.draft.record
 		if *v = st.run(q); st.wrote {
 			rec = t.insert(hash, q.Rule, q.Key)
-			rec.first = fresh.first
+			rec.first, st.rec.first = st.rec.first, log{}
 			t.changed(rec, 0)
 		}
 		return
@@ -167,14 +166,14 @@ func (st *step) write(like *header, c change) *log {
 }
 
 // eachLog yields the first limit on each log that a query names, with the header that it gives the log.
-func eachLog(q *Query, visit func(*Limit, *header)) {
-	var views [MaxLimits]view
+func (st *step) eachLog(q *Query, visit func(*Limit, *header)) {
+	h, views := &st.table.draft.header, &st.table.draft.views
 	for i := range q.Limits {
 		limit := &q.Limits[i]
 		if slices.ContainsFunc(q.Limits[:i], func(l Limit) bool { return l.logName() == limit.logName() }) {
 			continue
 		}
-		h := header{logName: limit.logName(), views: views[:0]}
+		*h = header{logName: limit.logName(), views: views[:0]}
 		for j := i; j < len(q.Limits) && limit.Kind == Sliding; j++ {
 			if q.Limits[j].Kind == Sliding {
 				h.views = append(h.views, q.Limits[j].view())
@@ -183,13 +182,13 @@ func eachLog(q *Query, visit func(*Limit, *header)) {
 		if limit.Kind == Tokens {
 			h.refill = limit.refill()
 		}
-		visit(limit, &h)
+		visit(limit, h)
 	}
 }
 
 // rename tells the logs of a call that is not charged which limits they are now under.
 func (st *step) rename(q *Query) {
-	eachLog(q, func(limit *Limit, h *header) {
+	st.eachLog(q, func(limit *Limit, h *header) {
 		if l := st.find(limit); l != nil && (l.header.refill != h.refill || !slices.Equal(l.header.views, h.views)) {
 			st.write(h, change{verb: rename})
 		}
@@ -201,7 +200,7 @@ func (st *step) charge(q *Query) {
 		st.rename(q)
 		return
 	}
-	eachLog(q, func(limit *Limit, h *header) {
+	st.eachLog(q, func(limit *Limit, h *header) {
 		if limit.Kind != Slots || q.Op != Record {
 			st.chargeLog(q, limit, h)
 		}

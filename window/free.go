@@ -46,7 +46,7 @@ func (st *step) settle(q *Query, cost int64) (was int64) {
 // refund names no admission, so it takes the oldest that any of the limits counts. If
 // a later one was meant, that errs toward denying.
 func (st *step) refund(q *Query) {
-	eachLog(q, func(limit *Limit, _ *header) {
+	st.eachLog(q, func(limit *Limit, _ *header) {
 		l, used := st.find(limit), int64(0)
 		for i := range q.Limits {
 			if q.Limits[i].logName() == limit.logName() {

@@ -52,6 +52,12 @@ type Table struct {
 	sweepLeft int    // records that the running scan has yet to see
 	headers   headers
 	rules     ruleNames
+	// draft is for one step at a time, which then allocates nothing.
+	draft struct {
+		record record
+		header header
+		views  [MaxLimits]view
+	}
 }
 
 // NewTable returns an empty table whose author is anonymous. It numbers its writers from

@@ -150,14 +150,16 @@ func (l *Log) Where(line int) string {
 	return ""
 }
 
-// TakeGroup returns a group's hits in time order, ties in the order read, and
+// TakeGroups returns the hits of groups from to to-1 in time order, ties in the order read, and
 // forgets them. Different groups may be taken at once.
-func (l *Log) TakeGroup(i int) []Hit {
-	hits := make([]Hit, 0, l.sizes[i])
-	for r := wire.NewReader(l.groups[i]); r.More(); {
-		hits = append(hits, Hit{r.Text(), r.Int(), int(r.Uint())})
+func (l *Log) TakeGroups(from, to int) (hits []Hit) {
+	for i := from; i < to; i++ {
+		hits = slices.Grow(hits, l.sizes[i])
+		for r := wire.NewReader(l.groups[i]); r.More(); {
+			hits = append(hits, Hit{r.Text(), r.Int(), int(r.Uint())})
+		}
+		l.groups[i] = nil
 	}
-	l.groups[i] = nil
 	slices.SortFunc(hits, func(a, b Hit) int { return cmp.Or(cmp.Compare(a.UnixMicro, b.UnixMicro), a.Line-b.Line) })
 	return hits
 }

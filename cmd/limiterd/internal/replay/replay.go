@@ -106,8 +106,10 @@ func Run(ctx context.Context, log *accesslog.Log, options Options) (Report, erro
 	r.layOutTimeline()
 	group, ctx := errgroup.WithContext(ctx)
 	group.SetLimit(workers)
-	for i := range accesslog.Groups {
-		group.Go(func() error { return r.decideGroup(ctx, log.TakeGroup(i)) })
+	// A node takes as long to start as some thousand lines, so small groups share one.
+	together := 1 + 20_000*accesslog.Groups/log.Hits
+	for i := 0; i < accesslog.Groups; i += together {
+		group.Go(func() error { return r.decideGroup(ctx, log.TakeGroups(i, min(i+together, accesslog.Groups))) })
 	}
 	err := group.Wait()
 	slices.Sort(r.report.DeniedLines)
