@@ -140,8 +140,7 @@ func (s *store) deliver(caller context.Context, q *window.Query, origin behalf.O
 	case replies <- reply:
 	case <-caller.Done():
 		if v, err := verdictOf(reply, q); err == nil && q.Revocable && v.Receipt != "" {
-			revoke := *q
-			revoke.Op, revoke.Reserve, revoke.Receipt = window.Revoke, false, v.Receipt
+			revoke := q.TakingBack(window.Revoke, v.Receipt)
 			s.run(ctx, &revoke, origin)
 		}
 	}

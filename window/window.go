@@ -124,6 +124,13 @@ func (q *Query) AsPeek() Query {
 	return peek
 }
 
+// TakingBack returns the query as an Undo or a Revoke of the admission that it got.
+func (q *Query) TakingBack(op Op, receipt string) Query {
+	back := *q
+	back.Op, back.Reserve, back.Receipt = op, false, receipt
+	return back
+}
+
 // A Verdict describes the tightest limit of a query, after the step.
 type Verdict struct {
 	Allowed bool

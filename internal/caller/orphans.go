@@ -23,7 +23,7 @@ func (c *State) endOrphan(st *peer.Step, orphan *Call, res *peer.Result) {
 	if orphan.Query.Op != window.Take || !res.Allowed || res.Receipt == "" {
 		return
 	}
-	revoke := &Call{Query: orphan.Query, Behalf: behalf.Step{Origin: orphan.Behalf.Origin}, orphan: true}
-	revoke.Query.Op, revoke.Query.Reserve, revoke.Query.Receipt, revoke.Behalf.Origin.Voids = window.Revoke, false, res.Receipt, true
+	revoke := &Call{Query: orphan.Query.TakingBack(window.Revoke, res.Receipt), Behalf: behalf.Step{Origin: orphan.Behalf.Origin}, orphan: true}
+	revoke.Behalf.Origin.Voids = true
 	c.Submit(st, revoke)
 }

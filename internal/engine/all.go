@@ -115,11 +115,12 @@ func (e *Engine) peekAll(ctx context.Context, parts []Call, ds ringfence.Decisio
 func (e *Engine) undo(ctx context.Context, parts []Call, charged []int) {
 	request.Together(len(charged), func(i int) {
 		if p := &parts[charged[i]]; p.Receipt != "" {
-			undo := Call{Rule: p.Rule, Query: p.Query, Behalf: behalf.Step{Origin: p.Behalf.Origin}}
-			undo.Query.Op, undo.Query.Reserve, undo.Query.Receipt, undo.Behalf.Origin.Voids = window.Undo, false, p.Receipt, true
-			if !p.Query.Reserve {
-				undo.Query.Op = window.Revoke
+			op := window.Revoke
+			if p.Query.Reserve {
+				op = window.Undo
 			}
+			undo := Call{Rule: p.Rule, Query: p.Query.TakingBack(op, p.Receipt), Behalf: behalf.Step{Origin: p.Behalf.Origin}}
+			undo.Behalf.Origin.Voids = true
 			_ = e.store.Decide(context.WithoutCancel(ctx), &undo)
 		}
 	})
