@@ -91,8 +91,9 @@ type Decision struct {
 	// ResetAfter is the wait until the limit is whole again.
 	ResetAfter time.Duration
 	// Degraded means that no exact answer was to be had, so the rule's
-	// OnDegraded policy gave this one.
+	// OnDegraded policy gave this one. Cause then says why.
 	Degraded bool
+	Cause    Cause
 	// Shadow means that the rule only watches, and WouldDeny that the call passed
 	// for that reason alone.
 	Shadow, WouldDeny bool
@@ -106,6 +107,18 @@ type Decision struct {
 	// Receipt names the admission, if the request had Reserve.
 	Receipt string
 }
+
+// A Cause says why an answer is degraded. It is empty for an exact one.
+type Cause string
+
+// The causes.
+const (
+	CauseTimeout    Cause = "timeout"     // no exact answer came in time
+	CauseNoMajority Cause = "no_majority" // the node is cut off, or there is no cluster yet
+	CauseLost       Cause = "lost"        // some of the window's admissions are gone
+	CauseMemory     Cause = "memory"      // memory is short, and the rule has to give way
+	CauseRedis      Cause = "redis"       // Redis did not answer
+)
 
 // Decisions answer several requests that stand or fall together, in their order.
 // If any is a denial, nothing was charged, and the others say what Peek would.

@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"slices"
 	"strings"
+	"time"
 	"unicode"
 	"unicode/utf8"
 )
@@ -18,6 +19,9 @@ type Rule struct {
 	Overrides  []Override
 	Scope      Scope
 	OnDegraded Policy
+	// AcceptLossAfter lets a Deny rule go on from what is known, marked, that long after
+	// counts were lost. Zero means that it waits for an operator, or for its window to pass.
+	AcceptLossAfter time.Duration
 	// Shadow rules count and report, but never deny.
 	Shadow bool
 }
@@ -71,6 +75,12 @@ func (r Rule) validateBody() error {
 	}
 	if r.OnDegraded > Allow {
 		return fmt.Errorf("policy %d is none of Share, Deny and Allow", r.OnDegraded)
+	}
+	if r.AcceptLossAfter != 0 && r.OnDegraded != Deny {
+		return errors.New("accept_loss_after needs on_degraded: deny; the other policies go on at once")
+	}
+	if r.AcceptLossAfter != 0 && (r.AcceptLossAfter < MinWindow || r.AcceptLossAfter > MaxWindow) {
+		return fmt.Errorf("accept_loss_after is %s; it must be from 1ms to 366d", r.AcceptLossAfter)
 	}
 	if err := ValidateLimits(r.Limits); err != nil {
 		return err

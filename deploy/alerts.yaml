@@ -8,11 +8,11 @@ groups:
         annotations:
           summary: "Answers are not exact: {{ $labels.cause }}"
       - alert: RingfenceCountsLost
-        expr: max by (job) (ringfence_lost_partitions) > 0
+        expr: max by (job) (ringfence_lost_partitions + ringfence_lost_local) > 0
         for: 1m
         labels: {severity: critical}
         annotations:
-          summary: "Both copies of some counts are gone. Bring the nodes back, or run limiterd forget --lost."
+          summary: "Some counts are lost. Bring the nodes back, or run limiterd forget --lost."
       - alert: RingfenceUnsettled
         expr: min by (job) (ringfence_settled) == 0
         for: 2m
@@ -30,12 +30,17 @@ groups:
         for: 5m
         labels: {severity: warning}
         annotations:
-          summary: "{{ $labels.instance }} will refuse new keys at two thirds of its memory cap."
+          summary: "{{ $labels.instance }} will refuse its largest rule's new keys at two thirds of its memory cap."
+      - alert: RingfenceRuleFull
+        expr: max by (job, rule) (ringfence_rule_full) > 0
+        labels: {severity: critical}
+        annotations:
+          summary: "The rule '{{ $labels.rule }}' takes no new keys. Add memory or nodes, or run limiterd drop."
       - alert: RingfenceSnapshots
         expr: increase(ringfence_snapshot_failures_total[5m]) > 0 or ringfence_snapshots_damaged > 0
         labels: {severity: warning}
         annotations:
-          summary: "{{ $labels.instance }} cannot write snapshots, or found a damaged one. See its log."
+          summary: "{{ $labels.instance }} cannot write its journal, or found it damaged. See its log."
       - alert: RingfenceRulesStale
         expr: ringfence_rules_stale == 1
         for: 5m

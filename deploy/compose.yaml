@@ -18,6 +18,8 @@ services:
     volumes:
       # The folder, not the file: a mounted file would not follow an editor's save.
       - ${RULES_DIR:-../examples}:/rules:ro
+      # Each replica takes a folder of its own in it.
+      - data:/data
     secrets: [secret, token]
     ports:
       - 127.0.0.1::8080
@@ -25,6 +27,9 @@ services:
     cap_drop: [ALL]
     restart: unless-stopped
     stop_grace_period: 30s
+
+volumes:
+  data:
 
 secrets:
   secret:

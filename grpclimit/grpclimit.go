@@ -105,8 +105,9 @@ func newGate(l ringfence.Limiter, cfg Config) *gate {
 	return &gate{cfg, l, alarm.NewBoard(cfg.Logger), rate.Sometimes{Interval: 10 * time.Second}}
 }
 
-// Unary answers RESOURCE_EXHAUSTED, with a RetryInfo, to calls over a limit. It
-// holds a slot while the handler runs.
+// Unary answers RESOURCE_EXHAUSTED, with a RetryInfo, to calls over a limit, and
+// with an ErrorInfo of reason DEGRADED if the quota is not known to be spent. It holds a
+// slot while the handler runs.
 func Unary(l ringfence.Limiter, cfg Config) grpc.UnaryServerInterceptor {
 	g := newGate(l, cfg)
 	return func(ctx context.Context, req any, info *grpc.UnaryServerInfo, handler grpc.UnaryHandler) (any, error) {
@@ -142,9 +143,7 @@ func (g *gate) admit(ctx context.Context, method string) (release func(), err er
 	case err == nil && ds.Allowed():
 		return guard.KeepSlots(ctx, g.limiter, reqs, ds), nil
 	case err == nil:
-		s, err := status.New(codes.ResourceExhausted, "rate limit exceeded").
-			WithDetails(&errdetails.RetryInfo{RetryDelay: durationpb.New(request.RetryHint(ds.Tightest()))})
-		return nil, cmp.Or(err, s.Err())
+		return nil, denial(ds)
 	case ctx.Err() != nil:
 		return nil, status.FromContextError(ctx.Err()).Err()
 	}
@@ -156,6 +155,15 @@ func (g *gate) admit(ctx context.Context, method string) (release func(), err er
 		return func() {}, nil
 	}
 	return nil, status.Error(codes.Unavailable, "the rate limiter is unavailable")
+}
+
+func denial(ds ringfence.Decisions) error {
+	s, err := status.New(codes.ResourceExhausted, "rate limit exceeded").
+		WithDetails(&errdetails.RetryInfo{RetryDelay: durationpb.New(request.RetryHint(ds.Tightest()))})
+	if cause := guard.DoubtfulDenial(ds); cause != "" && err == nil {
+		s, err = s.WithDetails(&errdetails.ErrorInfo{Reason: "DEGRADED", Domain: "ringfence", Metadata: map[string]string{"cause": string(cause)}})
+	}
+	return cmp.Or(err, s.Err())
 }
 
 func (g *gate) requests(ctx context.Context, method string) []ringfence.Request {

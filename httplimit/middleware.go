@@ -24,6 +24,7 @@ type Config struct {
 	// MaxWait queues a request for up to this long before it is denied.
 	MaxWait time.Duration
 	// Denied writes the answer to a denied request, whose headers are set already.
+	// X-Ringfence-Degraded is among them if the quota is not known to be spent.
 	// Nil means a 429 in plain text.
 	Denied http.Handler
 	// FailOpen serves requests when the limiter is closed or, for a remote client,

@@ -121,7 +121,15 @@ func TestCompose(t *testing.T) {
 	clear(c.nodes)
 	c.run(append([]string{"docker", "restart"}, containers...)...)
 	containers = c.settle()
-	spend(6)
+	spend(3)
+	for _, p := range c.nodes {
+		p.Detach()
+	}
+	clear(c.nodes)
+	c.compose("down")
+	c.compose("up", "--detach")
+	containers = c.settle()
+	spend(3)
 	spend(1)
 	c.load.Stop()
 

@@ -3,6 +3,8 @@
 package integration
 
 import (
+	"crypto/rand"
+	"errors"
 	"os"
 	"os/exec"
 	"path/filepath"
@@ -32,23 +34,37 @@ func TestFullDisk(t *testing.T) {
 	defer func() { assert.NoError(t, syscall.Unmount(disk, syscall.MNT_DETACH)) }()
 	f.Flags = []string{"--data-dir", disk}
 	p := startCluster(t, f, 1)[0]
+	allow := func(key string, cost int64) fleet.Answer {
+		a, err := p.Allow(t.Context(), "r", key, cost)
+		require.NoError(t, err)
+		return a
+	}
+	restart := func() {
+		p.Kill()
+		var err error
+		p, err = f.Start(p.Host)
+		require.NoError(t, errors.Join(err, f.WaitSettled(t.Context(), 1, p)))
+	}
 	filler := filepath.Join(disk, "filler")
-	require.Eventually(t, func() bool {
-		_ = os.WriteFile(filler, make([]byte, 2<<20), 0o600)
-		_, err := p.Allow(t.Context(), "r", "other", 1)
-		return err == nil && strings.Contains(f.Logs(), "no space left on device")
-	}, time.Minute, 500*time.Millisecond)
-	a, err := p.Allow(t.Context(), "r", "k", 4)
-	require.NoError(t, err)
-	assert.Equal(t, fleet.Answer{Allowed: true, Remaining: 6}, a)
+	fill := func(times int) {
+		require.Eventually(t, func() bool {
+			_ = os.WriteFile(filler, make([]byte, 2<<20), 0o600)
+			for range 100 {
+				allow(rand.Text(), 1)
+			}
+			return strings.Count(f.Logs(), "no space left on device") >= times
+		}, time.Minute, 200*time.Millisecond)
+	}
 
+	fill(1)
+	assert.Equal(t, fleet.Answer{Allowed: true, Remaining: 6}, allow("k", 4))
 	require.NoError(t, os.Remove(filler))
-	awaitText(t, f.Logs, "writing snapshots again")
-	require.NoError(t, fleet.Terminate(p))
-	p, err = f.Start(p.Host)
-	require.NoError(t, err)
-	require.NoError(t, f.WaitSettled(t.Context(), 1, p))
-	a, err = p.Allow(t.Context(), "r", "k", 1)
-	require.NoError(t, err)
-	assert.Equal(t, fleet.Answer{Allowed: true, Remaining: 5}, a)
+	awaitText(t, f.Logs, "writing the journal again")
+	restart()
+	assert.Equal(t, fleet.Answer{Allowed: true, Remaining: 5}, allow("k", 1))
+
+	fill(2)
+	allow("k", 1)
+	restart()
+	assert.True(t, allow("k", 1).Degraded, "a kill on a full disk")
 }

@@ -1,13 +1,16 @@
 package integration
 
 import (
+	"errors"
 	"fmt"
 	"io"
 	"net"
+	"net/http"
 	"os"
 	"path/filepath"
 	"strings"
 	"testing"
+	"time"
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
@@ -41,6 +44,9 @@ func TestCommandsOnARunningCluster(t *testing.T) {
 		{[]string{"top", "--json"}, 0, `"most_denied":null`},
 		{[]string{"reset", "r", key}, 1, "needs the admin token"},
 		{[]string{"reset", "r", key, "--admin-token-file", admin}, 0, "reset: 3 left of 3/h"},
+		{[]string{"allow", "own", "k", "--limit", "1,000/day"}, 0, "999 left of 1000/day"},
+		{[]string{"drop", "own"}, 1, "needs the admin token"},
+		{[]string{"drop", "own", "--admin-token-file", admin}, 0, `the counts of "own" are dropped`},
 		{[]string{"allow", "own", "k", "--limit", "1,000/day"}, 0, "999 left of 1000/day"},
 		{[]string{"peek", "nope", "k"}, 1, `unknown rule "nope"`},
 		{[]string{"forget", "nobody", "--admin-token-file", admin}, 1, "knows no node"},
@@ -91,7 +97,10 @@ func TestFloodOfKeysAndSlowClientsUnderAMemoryCap(t *testing.T) {
 		outcomes, err = c.AllowEach(t.Context(), reqs...)
 		require.NoError(t, err)
 	}
-	assert.True(t, outcomes[0].Degraded && !outcomes[0].Allowed)
+	assert.True(t, outcomes[0].Cause == ringfence.CauseMemory && !outcomes[0].Allowed)
+	code, output := run(t, "status", "--http", nodes[0].HTTP, "--token-file", filepath.Join(f.Dir, "token"))
+	assert.Equal(t, 3, code)
+	assert.Contains(t, output, `the rule "r" takes no new keys`)
 	for i, p := range nodes {
 		status, err := p.Status(t.Context())
 		require.NoError(t, err)
@@ -100,6 +109,38 @@ func TestFloodOfKeysAndSlowClientsUnderAMemoryCap(t *testing.T) {
 		require.NoError(t, err)
 		assert.Equal(t, fleet.Answer{Allowed: true, Remaining: int64(1 - i)}, a)
 	}
+}
+
+func TestLossIsPlainToCallersAndOperators(t *testing.T) {
+	t.Parallel()
+	f := newFleet(t, "rules: [{name: r, limits: [3/h], on_degraded: deny, key: client_address}]")
+	p := startCluster(t, f, 1)[0]
+	p.Kill()
+	require.NoError(t, os.Remove(filepath.Join(f.Dir, "limiterd-data", p.Name, "tail")))
+	p, err := f.Start(p.Host)
+	require.NoError(t, errors.Join(err, f.WaitSettled(t.Context(), 1, p)))
+	command := func(args ...string) (int, string) {
+		return run(t, append(args, "--http", p.HTTP, "--token-file", filepath.Join(f.Dir, "token"))...)
+	}
+	code, output := command("status")
+	assert.Equal(t, 3, code)
+	assert.Contains(t, output, "limiterd forget --lost")
+	_, output = command("allow", "r", "k", "--json")
+	assert.Contains(t, output, `"cause":"lost"`)
+
+	req, err := http.NewRequestWithContext(t.Context(), http.MethodGet, "http://"+p.HTTP+"/v1/forward-auth", nil)
+	require.NoError(t, err)
+	req.Header, req.Close = http.Header{"X-Ringfence-Token": {f.Token}, "X-Forwarded-Method": {"GET"}, "X-Forwarded-Uri": {"/"}}, true
+	res, err := http.DefaultClient.Do(req)
+	require.NoError(t, err)
+	require.NoError(t, res.Body.Close())
+	assert.Equal(t, "429 lost", fmt.Sprint(res.StatusCode, " ", res.Header.Get("X-Ringfence-Degraded")))
+
+	command("reset", "r", "k")
+	_, output = command("allow", "r", "k", "--json")
+	assert.Contains(t, output, `"degraded":false`)
+	command("forget", "--lost")
+	require.Eventually(t, func() bool { code, _ := command("status"); return code == 0 }, time.Minute, 100*time.Millisecond)
 }
 
 // No Kubernetes is at hand, but limiterd can at least read what it would be given.

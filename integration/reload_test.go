@@ -9,6 +9,7 @@ import (
 	"encoding/pem"
 	"fmt"
 	"math/big"
+	"net/http"
 	"os"
 	"path/filepath"
 	"strings"
@@ -120,6 +121,10 @@ func TestCertificateIsReloaded(t *testing.T) {
 		}
 	}
 	serves(1)
+	require.Eventually(t, func() bool { code, _ := run(t, "status", "--ready", "--http", p.HTTP); return code == 0 }, time.Minute, 100*time.Millisecond, "probes need no TLS")
+	status, _, err := p.Request(t.Context(), "/v1/cluster", nil)
+	require.NoError(t, err)
+	assert.Equal(t, http.StatusBadRequest, status, "all else does")
 	issue(2)
 	serves(2)
 	write("cert", "CERTIFICATE", []byte("broken"))

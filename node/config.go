@@ -10,6 +10,8 @@ import (
 	"strings"
 	"time"
 
+	"github.com/KimMachineGun/automemlimit/memlimit"
+
 	"github.com/hashicorp/go-sockaddr"
 
 	"github.com/ringfence-go/ringfence"
@@ -32,23 +34,27 @@ type Config struct {
 	// Advertise is the IP, or IP and port, that peers reach this node at. Empty
 	// means Bind or, if that is unspecified, this host's private address.
 	Advertise string
-	// Join lists seeds: addresses or DNS names, whose port defaults to this
-	// node's. It may include this node, so all can be given the same list.
+	// Join lists seeds: addresses or DNS names, whose port defaults to this node's, or
+	// SRV names like _peers._tcp.example.com. It may include this node, so all can be
+	// given the same list.
 	Join []string
 	// Expect is the least number of nodes that may found a cluster. Set it when
 	// seeds come from DNS, which may at first list only some.
 	Expect int
 	// Name is unique in the cluster. Empty means the advertised address.
 	Name string
+	// Zone is what this node fails with. A key's two copies are in different zones.
+	Zone string
+	// Cluster keeps this node apart from those that have another name here, or none.
+	Cluster string
 	// Secret encrypts gossip and gives peers mutual TLS. Any address but a
 	// loopback one needs it. Use random text of MinSecretBytes or more.
 	Secret string
 	// OtherSecrets are accepted from peers too, while the secret is changed.
 	OtherSecrets []string
 
-	// DataDir keeps snapshots, in a folder per node, so that counts outlast a
-	// restart of the whole cluster. They hold keys. Empty means none, and so does
-	// a port of 0 without a Name.
+	// DataDir keeps a journal, in a folder per node, so that counts outlast a crash
+	// or a restart of the whole cluster. It holds keys. Empty means none.
 	DataDir string
 
 	// Timeout is how long a call waits for an exact answer before its rule's
@@ -56,8 +62,9 @@ type Config struct {
 	Timeout time.Duration
 	// LeaveTimeout bounds the handover in Close. Zero means 15s.
 	LeaveTimeout time.Duration
-	// MaxMemory caps the bytes that counts take. From two thirds of it, new keys
-	// are refused; the rest is for copies from other nodes. Zero means 2 GiB.
+	// MaxMemory caps the bytes that counts take. From two thirds of it, the rule that
+	// takes the most gets no new keys. Zero means a third of the container's memory
+	// limit, or 2 GiB if there is none.
 	MaxMemory int64
 
 	// Logger never sees a key. Nil means slog.Default().
@@ -79,9 +86,19 @@ func (c Config) withDefaults() (Config, error) {
 	}
 	c.Timeout = cmp.Or(c.Timeout, 3*time.Second)
 	c.LeaveTimeout = cmp.Or(c.LeaveTimeout, 15*time.Second)
-	c.MaxMemory = cmp.Or(c.MaxMemory, 2<<30)
+	if c.MaxMemory == 0 {
+		c.MaxMemory = defaultMaxMemory()
+	}
 	c.Logger = cmp.Or(c.Logger, slog.Default())
-	return c, ringfence.ValidateName(c.Name)
+	return c, cmp.Or(ringfence.ValidateName(c.Name), ringfence.ValidateName(c.Zone), ringfence.ValidateName(c.Cluster))
+}
+
+// defaultMaxMemory leaves room for the collector, and for the rest of the process.
+func defaultMaxMemory() int64 {
+	if limit, err := memlimit.FromCgroup(); err == nil {
+		return int64(limit / 3)
+	}
+	return 2 << 30
 }
 
 func (c Config) secrets() []string {

@@ -115,7 +115,7 @@ func (n *Node) decideAtOnce(res *peer.Result, now peer.Now, c *engine.Call, mayB
 	if c.Unlimited() {
 		return true
 	}
-	ok, repeats := n.core.DecideAtOnce(res, now, &c.Query, &c.Behalf, c.Rule.Policy, c.Rule.Local)
+	ok, repeats := n.core.DecideAtOnce(res, now, &c.Query, &c.Behalf, c.Rule.Fallback, c.Rule.Local)
 	if repeats > floodRepeats && mayBlock {
 		n.giveWay(now, repeats)
 	}
@@ -143,9 +143,11 @@ func (n *Node) setAnswer(ctx context.Context, c *engine.Call, res *peer.Result) 
 	case peer.Unsupported:
 		return fmt.Errorf("%w: the key's owner is of an earlier release, which lacks this call or kind of limit", ringfence.ErrUnavailable)
 	default:
-		n.degraded[res.Cause].Add(1)
+		if n.degraded[res.Cause].Add(1); res.Cause == peer.Lost && !c.Rule.Local {
+			n.reach.markedAt.Store(int64(n.clock.now().Windows))
+		}
 	}
-	c.Verdict, c.Degraded, c.Unreached, c.Ordered = res.Verdict, res.Cause != peer.Exact, res.Cause == peer.TimedOut, res.Ordered
+	c.Verdict, c.Cause, c.Unreached, c.Ordered = res.Verdict, res.Cause.Public(), res.Cause == peer.TimedOut, res.Ordered
 	return nil
 }
 
@@ -184,7 +186,7 @@ func (n *Node) newPending() *pending {
 }
 
 func (p *pending) submit(now peer.Now, c *engine.Call, patience time.Duration, hurried, cancellable bool) {
-	p.Query, p.Policy, p.Behalf = c.Query, c.Rule.Policy, c.Behalf
+	p.Query, p.Fallback, p.Behalf = c.Query, c.Rule.Fallback, c.Behalf
 	p.Query.Revocable = p.Query.Op == window.Take && (p.Query.Revocable || hurried || cancellable)
 	if p.timed = hurried; hurried {
 		p.timer.Reset(patience)

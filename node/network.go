@@ -26,7 +26,7 @@ type network struct {
 	inquiries sync.Map // the channel of each Reports call that is running
 }
 
-// nowhere is the Outbox of a node without a socket, whose snapshot may name others.
+// nowhere is the Outbox of a node without a socket, whose journal may name others.
 type nowhere struct {
 	*timers
 	*rooms
@@ -60,7 +60,7 @@ func listen(n *Node) (_ *network, err error) {
 		}
 	}
 	nw.transport, err = transport.New(transport.Config{
-		Self: asPeer(n.self), Version: peer.Version, Secrets: n.cfg.secrets(), Handler: nw, Logger: n.cfg.Logger,
+		Self: asPeer(n.self), Version: peer.Version, Cluster: n.cfg.Cluster, Lineage: nw.lineage, Secrets: n.cfg.secrets(), Handler: nw, Logger: n.cfg.Logger,
 	})
 	if err != nil {
 		return nil, err
@@ -90,9 +90,17 @@ func asPeer(m cluster.Member) transport.Peer {
 	return transport.Peer{ID: uint64(m.ID), Name: m.Name, Addr: m.Addr}
 }
 
-func (nw *network) probe(ctx context.Context, addr string) (cluster.Member, error) {
+// lineage tells this node's cluster from all others. It is zero before there is one.
+func (nw *network) lineage() uint64 {
+	if e := nw.node.core.Epoch(); e != nil {
+		return e.Lineage.Cluster
+	}
+	return 0
+}
+
+func (nw *network) probe(ctx context.Context, addr string) (m cluster.Member, related bool, err error) {
 	p, err := nw.transport.Probe(ctx, addr)
-	return cluster.Member{ID: peer.ID(p.ID), Name: p.Name, Addr: p.Addr}, err
+	return cluster.Member{ID: peer.ID(p.ID), Name: p.Name, Addr: p.Addr}, p.Lineage != 0 && p.Lineage == nw.lineage(), err
 }
 
 func (nw *network) Link(m cluster.Member)           { nw.transport.Link(asPeer(m)) }

@@ -8,7 +8,6 @@ import (
 	"errors"
 	"fmt"
 	"math/rand/v2"
-	"strings"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -23,6 +22,9 @@ import (
 	"github.com/ringfence-go/ringfence/window"
 )
 
+// loneName is the default for a node that has no address.
+const loneName = "local"
+
 type limiter = request.AsyncLimiter
 
 // A Node is a [ringfence.Limiter], and is safe for concurrent use. If no exact
@@ -30,18 +32,19 @@ type limiter = request.AsyncLimiter
 // the rule's OnDegraded policy answers.
 type Node struct {
 	limiter
-	cfg       Config
-	self      cluster.Member
-	clock     clock
-	core      *protocol.Core
-	network   *network // nil for a node that opens no socket
-	engine    *engine.Engine
-	pendings  sync.Pool
-	timers    timers
-	rooms     rooms
-	snapshots *snapshots                // nil without Config.DataDir
-	degraded  [peer.Causes]atomic.Int64 // by cause
+	cfg      Config
+	self     cluster.Member
+	clock    clock
+	core     *protocol.Core
+	network  *network // nil for a node that opens no socket
+	engine   *engine.Engine
+	pendings sync.Pool
+	timers   timers
+	rooms    rooms
+	journal  *journal                  // nil without Config.DataDir
+	degraded [peer.Causes]atomic.Int64 // by cause
 
+	reach      reach
 	ready      chan struct{}
 	closing    atomic.Bool
 	handedOver chan struct{}
@@ -50,7 +53,7 @@ type Node struct {
 	running    sync.WaitGroup
 }
 
-// Start returns once it has read any snapshot, while joining goes on behind. Calls made meanwhile wait
+// Start returns once it has read any journal, while joining goes on behind. Calls made meanwhile wait
 // for it, up to Config.Timeout. The node runs until Close, whatever becomes of ctx.
 func Start(ctx context.Context, cfg Config) (*Node, error) {
 	cfg, err := cfg.withDefaults()
@@ -58,7 +61,7 @@ func Start(ctx context.Context, cfg Config) (*Node, error) {
 		return nil, err
 	}
 	n := &Node{
-		cfg: cfg, clock: newClock(cfg.Clock), self: cluster.Member{ID: peer.ID(rand.Uint64() | 1), Name: cfg.Name},
+		cfg: cfg, clock: newClock(cfg.Clock), self: cluster.Member{ID: peer.ID(rand.Uint64() | 1), Name: cfg.Name, Zone: cfg.Zone},
 		ready: make(chan struct{}), handedOver: make(chan struct{}), closed: make(chan struct{}),
 	}
 	if n.engine, err = engine.NewEngine(cfg.Rules, cfg.Clock, (*store)(n)); err != nil {
@@ -69,29 +72,15 @@ func Start(ctx context.Context, cfg Config) (*Node, error) {
 	n.timers.stirred = make(chan struct{}, 1)
 	var outbox protocol.Outbox = nowhere{&n.timers, &n.rooms}
 	if cfg.Bind == "" {
-		n.self.Name = cmp.Or(cfg.Name, "local")
+		n.self.Name = cmp.Or(cfg.Name, loneName)
 	} else if n.network, err = listen(n); err != nil {
 		return nil, err
 	} else {
 		outbox = n.network
 	}
-	n.core = protocol.New(protocol.Config{MaxBytes: cfg.MaxMemory, Config: cluster.Config{
-		Self: n.self, Partitions: ring.Partitions, Alone: n.network == nil, Expect: cfg.Expect, Timeout: window.Span(cfg.Timeout),
-		// The date only makes the older of two clusters the likelier to win.
-		ClusterID: uint64(time.Now().UnixMicro()), Seed: rand.Uint64(),
-	}}, outbox)
-	var saved protocol.Saved
-	if cfg.DataDir != "" && cfg.Name == "" && strings.HasSuffix(cfg.Bind, ":0") {
-		n.cfg.Logger.Warn("keeping no snapshots: without a name or a fixed port, the next start could not find them")
-	} else if cfg.DataDir != "" {
-		if n.snapshots, saved, err = restore(n); err != nil {
-			n.network.close()
-			return nil, err
-		}
-	}
-	n.core.Begin(n.clock.now(), &saved)
-	if n.snapshots != nil {
-		n.running.Go(n.snapshots.keepSaving)
+	if err := n.begin(outbox); err != nil {
+		n.network.close()
+		return nil, err
 	}
 	if n.network != nil {
 		n.network.run()
@@ -99,6 +88,29 @@ func Start(ctx context.Context, cfg Config) (*Node, error) {
 	n.running.Go(n.tickCluster)
 	n.running.Go(n.tendPartitions)
 	return n, nil
+}
+
+func (n *Node) begin(outbox protocol.Outbox) error {
+	cfg := protocol.Config{MaxBytes: n.cfg.MaxMemory, Config: cluster.Config{
+		Self: n.self, Partitions: ring.Partitions, Alone: n.network == nil, Expect: n.cfg.Expect, Timeout: window.Span(n.cfg.Timeout),
+		// The date only makes the older of two clusters the likelier to win.
+		ClusterID: uint64(time.Now().UnixMicro()), Seed: rand.Uint64(),
+	}}
+	if n.cfg.DataDir != "" {
+		n.journal = &journal{node: n, hasten: make(chan struct{}, 1)}
+		cfg.Journal = n.journal
+	}
+	n.core = protocol.New(cfg, outbox)
+	if n.declare(n.cfg.Rules); n.journal != nil {
+		return n.journal.begin()
+	}
+	n.core.Begin(n.clock.now(), &protocol.Saved{})
+	return nil
+}
+
+func (n *Node) declare(rules []ringfence.Rule) {
+	n.core.Declare(rules)
+	n.reach.declare(rules)
 }
 
 // WaitReady waits until the node has joined and has its copies. If ctx ends
@@ -120,31 +132,17 @@ func (n *Node) WaitReady(ctx context.Context) error {
 
 // SetRules replaces the rules and keeps every count. On an error the old rules stay.
 func (n *Node) SetRules(rules []ringfence.Rule) error {
-	defer n.rooms.wakeAll()
-	return n.engine.SetRules(rules)
-}
-
-// Forget declares the absent node of that name gone for good, and accepts the
-// loss of what only it held. A minority then no longer waits for it. If that
-// node is in fact running and cut off, both sides will admit the whole limit.
-func (n *Node) Forget(name string) error {
-	return n.operate(func(s *cluster.State, now window.Micros) error { return s.Forget(now, name) })
-}
-
-// AcceptLosses gives up on every count that is lost so far, whichever nodes held
-// it, so that answers stop being degraded on its account.
-func (n *Node) AcceptLosses() error { return n.operate((*cluster.State).AcceptLosses) }
-
-func (n *Node) operate(command func(*cluster.State, window.Micros) error) (err error) {
-	if n.core.Cluster(func(s *cluster.State) { err = command(s, n.clock.now().Timers) }); err != nil {
-		return request.Invalid(err.Error())
+	err := n.engine.SetRules(rules)
+	if err == nil {
+		n.declare(rules)
+		n.rooms.wakeAll()
 	}
-	return nil
+	return err
 }
 
 // Close hands the node's counts to the others, leaves, and frees everything.
 // Calls in flight finish, and later ones fail with ringfence.ErrClosed. An error
-// means that the last snapshot failed, or that the handover ran out of time, which
+// means that the journal could not be written, or that the handover ran out of time, which
 // the others take as a crash.
 func (n *Node) Close() error { return n.close() }
 
@@ -161,8 +159,11 @@ func (n *Node) leave() (err error) {
 	n.core.Stop(n.clock.now())
 	close(n.closed)
 	n.running.Wait()
-	if n.network.close(); n.snapshots != nil {
-		err = errors.Join(err, n.snapshots.close())
+	if n.network.close(); n.journal != nil {
+		return errors.Join(err, n.journal.close())
+	}
+	if keys := n.core.Keys(); keys > 0 && n.core.Status().Last {
+		n.cfg.Logger.Warn("these counts are lost: this is the last node to stop, and it has no data folder", "keys", keys)
 	}
 	return err
 }

@@ -1,8 +1,6 @@
 package node_test
 
 import (
-	"fmt"
-	"runtime"
 	"testing"
 	"time"
 
@@ -89,44 +87,4 @@ func TestWallClockStepsChangeNothing(t *testing.T) {
 	}
 	clock.Advance(time.Minute)
 	assert.True(t, spend(t, n, "k", 5).Allowed)
-}
-
-func heapBytes() int64 {
-	var m runtime.MemStats
-	runtime.GC()
-	runtime.ReadMemStats(&m)
-	return int64(m.HeapAlloc)
-}
-
-func TestMemoryFollowsUseAndReturns(t *testing.T) {
-	clock := limitertest.NewClock(limitertest.Start())
-	n := nodetest.Start(t, node.Config{Rules: rule("1000000/min"), Clock: clock})
-	before := heapBytes()
-	for i := range 10_000 {
-		spend(t, n, fmt.Sprint(i), 1)
-	}
-	grown := heapBytes() - before
-	assert.Less(t, grown, int64(10<<20))
-	clock.Advance(time.Minute)
-	require.Eventually(t, func() bool { return n.Status().MemoryBytes == 0 }, nodetest.Patience, 10*time.Millisecond)
-	assert.Less(t, heapBytes()-before, grown/4)
-}
-
-func TestMemoryCapRefusesNewKeysAndDropsNone(t *testing.T) {
-	clock := limitertest.NewClock(limitertest.Start())
-	n := nodetest.Start(t, node.Config{Rules: rule("2/min"), Clock: clock, MaxMemory: 3 << 20})
-	held := 0
-	for held < 1e6 && spend(t, n, fmt.Sprint(held), 1).Allowed {
-		held++
-	}
-	for i := range 20_000 {
-		d := spend(t, n, fmt.Sprint("flood", i), 1)
-		require.True(t, d.Degraded && !d.Allowed)
-	}
-	assert.InDelta(t, 2<<20, n.Status().MemoryBytes, 1<<16)
-	for i := range held {
-		require.Equal(t, ringfence.Decision{Allowed: true, Limit: 2, Window: time.Minute, ResetAfter: time.Minute}, spend(t, n, fmt.Sprint(i), 1))
-	}
-	clock.Advance(time.Minute)
-	require.Eventually(t, func() bool { return spend(t, n, "new", 1).Allowed }, nodetest.Patience, 10*time.Millisecond)
 }

@@ -14,10 +14,11 @@ import (
 
 // Stats counts the calls that were made on this node, wherever they were decided.
 func (n *Node) Stats() ringfence.Stats {
-	return ringfence.Stats{Rules: n.engine.RuleStats(), MostDenied: n.engine.MostDenied(), DegradedBy: map[string]int64{
-		"timeout": n.degraded[peer.TimedOut].Load(), "no_majority": n.degraded[peer.NoMajority].Load(),
-		"lost": n.degraded[peer.Lost].Load(), "memory": n.degraded[peer.Full].Load(),
-	}}
+	degradedBy := map[string]int64{}
+	for cause := peer.TimedOut; cause < peer.Unanswered; cause++ {
+		degradedBy[string(cause.Public())] = n.degraded[cause].Load()
+	}
+	return ringfence.Stats{Rules: n.engine.RuleStats(), MostDenied: n.engine.MostDenied(), DegradedBy: degradedBy}
 }
 
 // Holders names the nodes that hold a key of global scope. Either may be empty.

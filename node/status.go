@@ -1,9 +1,7 @@
 package node
 
 import (
-	"slices"
 	"strings"
-	"time"
 
 	"github.com/ringfence-go/ringfence/internal/cluster"
 	"github.com/ringfence-go/ringfence/internal/protocol"
@@ -14,6 +12,9 @@ type Status struct {
 	Name string `json:"name"`
 	// Ready is true from when WaitReady returns until Close.
 	Ready bool `json:"ready"`
+	// Answering means that calls should be sent here: the node is Ready, or it has restarted
+	// with others that wait for one more, and gives degraded answers meanwhile.
+	Answering bool `json:"answering"`
 	// Stalled means that some partition has not got on for ten seconds, so calls on it hang.
 	Stalled bool `json:"stalled,omitempty"`
 	// Settled means that every partition has its owner and its backup, with
@@ -28,24 +29,39 @@ type Status struct {
 	Members []Member `json:"members"`
 	Absent  []Member `json:"absent,omitempty"`
 	// Recovering counts this node's partitions that wait for a copy, and Lost
-	// those that lack one for good unless a node in Awaited returns.
+	// those that lack one for good unless a node in Awaited returns. A loss is
+	// no longer counted once it is older than every window.
 	Recovering int      `json:"recovering"`
 	Lost       int      `json:"lost"`
 	Awaited    []string `json:"awaited,omitempty"`
+	// LostLocal means that counts of local scope are lost.
+	LostLocal bool `json:"lost_local,omitempty"`
 	// Keys and MemoryBytes describe what this node holds, as owner or backup.
 	Keys        int   `json:"keys"`
 	MemoryBytes int64 `json:"memory_bytes"`
 	MemoryCap   int64 `json:"memory_cap"`
-	// SnapshotFailures counts writes that failed, and SnapshotsDamaged the files that
+	// MemoryByRule has the largest first.
+	MemoryByRule []RuleMemory `json:"memory_by_rule,omitempty"`
+	// SnapshotFailures counts writes of the journal that failed, and SnapshotsDamaged the files that
 	// were set aside at the start.
 	SnapshotFailures int64 `json:"snapshot_failures"`
 	SnapshotsDamaged int64 `json:"snapshots_damaged"`
+}
+
+// RuleMemory is what one rule's counts take at one node. Past 256 undeclared rules, the
+// rest are summed under an empty name.
+type RuleMemory struct {
+	Rule  string `json:"rule"`
+	Bytes int64  `json:"bytes"`
+	// Full means that memory is short, and this rule takes no new keys.
+	Full bool `json:"full,omitempty"`
 }
 
 // A Member is a node in the roster.
 type Member struct {
 	Name string `json:"name"`
 	Addr string `json:"addr"`
+	Zone string `json:"zone"`
 	// Owns and BacksUp count partitions, out of ring.Partitions.
 	Owns    int `json:"owns"`
 	BacksUp int `json:"backs_up"`
@@ -56,17 +72,21 @@ func (n *Node) Addr() string { return n.self.Addr }
 
 // Status reports what this node knows now.
 func (n *Node) Status() Status {
-	s := n.core.Status()
+	s := n.status()
 	status := Status{
 		Name: n.self.Name, Ready: s.Ready && !n.closing.Load(), Settled: s.Settled, Stalled: n.timers.untended.Load() > stalledAfter, Waiting: n.waitingFor(s),
 		Members: members(s.Epoch, s.Live), Absent: members(s.Epoch, s.Absent),
 		Recovering: s.Recovering, Lost: s.Lost, Awaited: s.Awaited, Keys: s.Keys, MemoryBytes: s.Bytes, MemoryCap: n.cfg.MaxMemory,
+		Answering: s.Answering && !n.closing.Load(), LostLocal: s.LocalLostUntil != 0,
+	}
+	for _, use := range s.Uses {
+		status.MemoryByRule = append(status.MemoryByRule, RuleMemory{use.Rule, use.Bytes, use.Refused})
 	}
 	if s.Epoch != nil {
 		status.Epoch = s.Epoch.Number
 	}
-	if n.snapshots != nil {
-		status.SnapshotFailures, status.SnapshotsDamaged = n.snapshots.failures.Load(), n.snapshots.damaged.Load()
+	if n.journal != nil {
+		status.SnapshotFailures, status.SnapshotsDamaged = n.journal.failures.Load(), n.journal.damaged.Load()
 	}
 	return status
 }
@@ -74,7 +94,7 @@ func (n *Node) Status() Status {
 func members(e *cluster.Epoch, of []cluster.Member) []Member {
 	list := make([]Member, len(of))
 	for i, m := range of {
-		list[i] = Member{Name: m.Name, Addr: m.Addr}
+		list[i] = Member{Name: m.Name, Addr: m.Addr, Zone: m.Zone}
 		for p := range e.Terms {
 			switch t := e.Term(p); m.ID {
 			case t.Owner:
@@ -94,43 +114,4 @@ func (n *Node) waitingFor(s protocol.Status) string {
 		}
 	}
 	return s.Waiting
-}
-
-// reportWaitAfter keeps the ordinary moments of joining out of the log.
-const reportWaitAfter = 2 * time.Second
-
-// An eventLog logs the changes from one status to the next.
-type eventLog struct {
-	last         protocol.Status
-	waitingSince time.Time
-	reported     string
-}
-
-func (l *eventLog) note(n *Node, s protocol.Status) {
-	log := n.cfg.Logger
-	if s.Epoch != l.last.Epoch && n.network != nil {
-		names := make([]string, len(s.Epoch.Roster))
-		for i, m := range s.Epoch.Roster {
-			names[i] = m.Name
-		}
-		log.Info("new epoch", "epoch", s.Epoch.Number, "members", strings.Join(names, ","))
-	}
-	if s.Lost > 0 && (l.last.Lost == 0 || !slices.Equal(s.Awaited, l.last.Awaited)) {
-		log.Error("both copies of some counts are gone; answers on them are degraded for one window, or until these nodes return or the loss is accepted",
-			"partitions", s.Lost, "nodes", strings.Join(s.Awaited, ","))
-	}
-	if s.Full && !l.last.Full {
-		log.Warn("memory is near its cap; new keys are refused", "bytes", s.Bytes, "cap", n.cfg.MaxMemory)
-	}
-	switch {
-	case s.Waiting == "" && l.reported != "":
-		log.Info("no longer waiting")
-		l.reported = ""
-	case s.Waiting == "" || l.last.Waiting == "":
-		l.waitingSince = time.Now()
-	case s.Waiting != l.reported && time.Since(l.waitingSince) > reportWaitAfter:
-		log.Warn("waiting", "for", n.waitingFor(s))
-		l.reported = s.Waiting
-	}
-	l.last = s
 }

@@ -76,7 +76,7 @@ func (n *Node) tickCluster() {
 	n.every(nil, func() {
 		n.core.Tick(n.clock.now())
 		n.timers.untended.Add(1)
-		status := n.core.Status()
+		status := n.status()
 		if status.Ready {
 			becomeReady()
 		}

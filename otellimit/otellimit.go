@@ -51,6 +51,7 @@ func (ob observer) End(ctx context.Context, o observe.Observation) {
 	attributes := []attribute.KeyValue{
 		attribute.String("ringfence.call", o.Call), attribute.String("ringfence.outcome", outcome(o.Decision, o.Err)),
 		attribute.Bool("ringfence.degraded", o.Decision.Degraded),
+		attribute.String("ringfence.cause", string(o.Decision.Cause)),
 	}
 	ob.duration.Record(ctx, o.Took.Seconds(), metric.WithAttributes(attributes...))
 	rules := make([]string, max(1, len(o.Requests)))

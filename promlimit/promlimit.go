@@ -20,9 +20,12 @@ type Source interface {
 // NewCollector reads the source at each scrape, and adds nothing to its calls.
 func NewCollector(source Source) prometheus.Collector {
 	return prometheus.CollectorFunc(func(out chan<- prometheus.Metric) {
-		collectStats(out, source.Stats())
+		stats := source.Stats()
+		collectStats(out, stats)
 		if n, isNode := source.(interface{ Status() node.Status }); isNode {
-			collectStatus(out, n.Status())
+			status := n.Status()
+			collectStatus(out, status)
+			collectMemory(out, stats.Rules, status.MemoryByRule)
 		}
 	})
 }
@@ -61,11 +64,31 @@ func collectStatus(out chan<- prometheus.Metric, s node.Status) {
 	gauge("epoch", "The number of the cluster's epoch.", int64(s.Epoch))
 	gauge("unsettled_partitions", "This node's partitions that wait for a copy.", int64(s.Recovering))
 	gauge("lost_partitions", "This node's partitions that have lost counts.", int64(s.Lost))
+	gauge("lost_local", "Whether counts of local scope are lost.", one[s.LostLocal])
 	gauge("keys", "Keys held, as owner or backup.", int64(s.Keys))
 	gauge("memory_bytes", "Memory that counts take.", s.MemoryBytes)
-	gauge("memory_cap_bytes", "The cap on that. New keys are refused from two thirds of it.", s.MemoryCap)
-	gauge("snapshots_damaged", "Snapshot files that were set aside at the start.", s.SnapshotsDamaged)
-	out <- prometheus.MustNewConstMetric(desc("snapshot_failures_total", "Snapshots that could not be written."), prometheus.CounterValue, float64(s.SnapshotFailures))
+	gauge("memory_cap_bytes", "The cap on that. From two thirds of it, the largest rule takes no new keys.", s.MemoryCap)
+	gauge("snapshots_damaged", "Files of the journal that were set aside at the start.", s.SnapshotsDamaged)
+	out <- prometheus.MustNewConstMetric(desc("snapshot_failures_total", "Writes of the journal that failed."), prometheus.CounterValue, float64(s.SnapshotFailures))
+}
+
+func collectMemory(out chan<- prometheus.Metric, rules []ringfence.RuleStats, uses []node.RuleMemory) {
+	byRule := map[string]node.RuleMemory{}
+	for _, r := range rules {
+		byRule[r.Rule] = node.RuleMemory{}
+	}
+	for _, use := range uses {
+		if _, declared := byRule[use.Rule]; !declared {
+			use.Rule = ""
+		}
+		byRule[use.Rule] = node.RuleMemory{Bytes: byRule[use.Rule].Bytes + use.Bytes, Full: byRule[use.Rule].Full || use.Full}
+	}
+	bytes := desc("rule_memory_bytes", "Memory that a rule's counts take. The rule is empty for undeclared ones.", "rule")
+	full := desc("rule_full", "Whether memory is short, and the rule takes no new keys.", "rule")
+	for rule, use := range byRule {
+		out <- prometheus.MustNewConstMetric(bytes, prometheus.GaugeValue, float64(use.Bytes), rule)
+		out <- prometheus.MustNewConstMetric(full, prometheus.GaugeValue, map[bool]float64{true: 1}[use.Full], rule)
+	}
 }
 
 // Timed wraps any Limiter, and returns the collector of its latency and errors.

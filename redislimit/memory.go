@@ -3,65 +3,81 @@ package redislimit
 import (
 	"math/rand/v2"
 	"sync"
-	"sync/atomic"
 	"time"
 
+	"github.com/ringfence-go/ringfence"
+	"github.com/ringfence-go/ringfence/internal/budget"
 	"github.com/ringfence-go/ringfence/internal/degraded"
 	"github.com/ringfence-go/ringfence/internal/engine"
 	"github.com/ringfence-go/ringfence/window"
 )
 
 const (
-	// maxBytes is where memory stops taking new keys.
-	maxBytes    = 512 << 20
+	maxBytes    = 768 << 20
 	sweepEvery  = 50 * time.Millisecond
 	sweepBudget = 4096
 )
 
-// memory holds what never goes to Redis: rules of local scope, and what was
-// admitted while Redis was down.
+// memory holds what Redis does not: rules of local scope, and what was admitted while it was down.
 type memory struct {
 	mu    sync.Mutex
 	local *window.Table
 	share degraded.Share
-	bytes atomic.Int64
+	// sentThrough is how far the taking of unsent admissions has come.
+	sentThrough window.Position
 }
 
 func (m *memory) init() {
-	table := func() *window.Table { return window.NewTable(rand.Uint32()).Account(&m.bytes) }
-	m.local, m.share = table(), degraded.Share{Admitted: table(), Unsent: table(), Known: table()}
+	b := budget.New(maxBytes)
+	table := func() *window.Table { return window.NewTable(rand.Uint32()).ReportTo(b) }
+	m.local, m.share = table(), degraded.Share{Admitted: table(), Unsent: table(), Known: table(), Budget: b}
 }
-
-func (m *memory) full() bool { return m.bytes.Load() > maxBytes }
 
 func (m *memory) decideLocal(now window.Micros, c *engine.Call) {
 	m.mu.Lock()
 	defer m.mu.Unlock()
-	if c.Degraded = m.full() && degraded.IsNew(m.local, &c.Query); c.Degraded {
-		c.Verdict = degraded.Blind(c.Rule.Policy)
-	} else {
-		c.Verdict = m.local.Apply(now, &c.Query, nil)
-	}
+	c.Verdict = window.Verdict{}
+	c.Cause = degraded.Decide(&c.Verdict, m.local, m.share.Budget, now, &c.Query, c.Rule.Fallback, nil)
 }
 
 func (m *memory) degrade(now window.Micros, c *engine.Call, instances int64) {
 	m.mu.Lock()
 	defer m.mu.Unlock()
-	c.Verdict, c.Degraded, c.Unreached = m.share.Decide(now, c.Query, c.Rule.Policy, instances, m.full()), true, true
+	c.Verdict, c.Cause, c.Unreached = m.share.Decide(now, c.Query, c.Rule.Fallback, instances), ringfence.CauseRedis, true
+}
+
+// learn takes Redis's answer to a call that was made at the given time.
+func (m *memory) learn(madeAt window.Micros, c *engine.Call) {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	m.share.Learn(madeAt, &c.Query, &c.Verdict, 1)
 }
 
 // amend answers for a receipt that was given while Redis was down, and reports whether it has.
-func (m *memory) amend(now window.Micros, c *engine.Call) bool {
+func (m *memory) amend(now window.Micros, c *engine.Call) (done bool) {
 	m.mu.Lock()
 	defer m.mu.Unlock()
-	c.Verdict, _, c.Degraded = m.share.Amend(now, &c.Query)
-	return c.Degraded
+	if c.Verdict, _, done = m.share.Amend(now, &c.Query); done {
+		c.Cause = ringfence.CauseRedis
+	}
+	return done
+}
+
+// takeUnsent returns some of what was admitted while Redis was down, and whether there may be more.
+func (m *memory) takeUnsent(now window.Micros) (charges []window.Charges, more bool) {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	charges, m.sentThrough = m.share.Unsent.TakeCharges(now, m.sentThrough, backfillBatch)
+	return charges, m.sentThrough != 0
 }
 
 func (m *memory) sweep(now window.Micros) {
 	m.mu.Lock()
 	defer m.mu.Unlock()
-	for _, t := range []*window.Table{m.local, m.share.Admitted, m.share.Unsent} {
-		t.Sweep(now, sweepBudget)
+	for _, rule := range m.share.Budget.ShadowsInTheWay() {
+		m.local.DropRule(rule)
+		m.share.DropRule(rule)
 	}
+	m.local.Sweep(now, sweepBudget)
+	m.share.Sweep(now, sweepBudget)
 }

@@ -71,13 +71,20 @@ func New(client redis.UniversalClient, cfg Config) (_ *Limiter, err error) {
 	}
 	l.limiter = engine.NewLimiter(l.engine, s.closed)
 	s.memory.init()
+	s.memory.share.Budget.Declare(cfg.Rules)
 	s.running.Go(s.sweep)
 	s.running.Go(s.watch)
 	return l, nil
 }
 
 // SetRules replaces the rules and keeps every count. On an error the old rules stay.
-func (l *Limiter) SetRules(rules []ringfence.Rule) error { return l.engine.SetRules(rules) }
+func (l *Limiter) SetRules(rules []ringfence.Rule) error {
+	err := l.engine.SetRules(rules)
+	if err == nil {
+		l.store.memory.share.Budget.Declare(rules)
+	}
+	return err
+}
 
 // Stats counts the calls that were made on this Limiter.
 func (l *Limiter) Stats() ringfence.Stats {

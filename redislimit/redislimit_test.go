@@ -199,6 +199,37 @@ func TestRecoveryIsNoticedWithoutACall(t *testing.T) {
 }
 
 // The file has what the first release left in Redis: each key spent 2, and 3 two minutes later.
+func TestAdmissionsWithoutRedisCountOnceItIsBack(t *testing.T) {
+	t.Parallel()
+	server, clock := miniredis.RunT(t), limitertest.NewClock(limitertest.Start())
+	cfg := redislimit.Config{Clock: clock, Timeout: nodetest.Patience}
+	l, other := open(t, connect(t, server.Addr()), cfg), open(t, connect(t, server.Addr()), cfg)
+	call := func(decide func(context.Context, ringfence.Request) (ringfence.Decision, error), limit string) ringfence.Decision {
+		d, err := decide(t.Context(), ringfence.Request{Key: limit, Cost: 2, Limits: limitertest.Limits(limit)})
+		require.NoError(t, err)
+		return d
+	}
+	limits := []string{"10/h", "10 per calendar day", "1/day burst 10"}
+	for _, limit := range append(limits, "2/h", "2/h") {
+		call(l.Allow, limit)
+	}
+	server.Close()
+	assert.False(t, call(l.Allow, "2/h").Allowed, "it is known to be spent")
+	for _, decide := range []func(context.Context, ringfence.Request) (ringfence.Decision, error){l.Allow, l.Record} {
+		clock.Advance(10 * time.Minute)
+		for _, limit := range limits {
+			require.Equal(t, ringfence.CauseRedis, call(decide, limit).Cause)
+		}
+	}
+	clock.Advance(10 * time.Minute)
+	require.NoError(t, server.Restart())
+	for _, limit := range limits {
+		require.Eventually(t, func() bool { return call(other.Peek, limit).Remaining == 4 }, nodetest.Patience, 10*time.Millisecond, limit)
+	}
+	clock.Advance(45 * time.Minute)
+	assert.EqualValues(t, 8, call(other.Peek, "10/h").Remaining, "each counts from when it was made")
+}
+
 func TestCountsOfTheFirstReleaseStillCount(t *testing.T) {
 	t.Parallel()
 	data, err := os.ReadFile("testdata/keys-v1.json")

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"math/rand/v2"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -79,9 +80,13 @@ func (s *store) Decide(ctx context.Context, c *engine.Call) (err error) {
 	}
 	q := c.Query
 	q.Revocable = q.Op == window.Take && (q.Revocable || ctx.Done() != nil)
+	madeAt := s.clock()
 	c.Verdict, err = s.ask(ctx, &q, c.Behalf.Origin)
-	switch c.Degraded, c.Unreached = false, false; {
-	case err == nil, errors.Is(err, ringfence.ErrClosed):
+	switch c.Cause, c.Unreached = "", false; {
+	case err == nil:
+		s.memory.learn(madeAt, c)
+		return nil
+	case errors.Is(err, ringfence.ErrClosed):
 		return err
 	case errors.Is(ctx.Err(), context.Canceled):
 		return ctx.Err()
@@ -204,16 +209,21 @@ func (s *store) sweep() { s.every(sweepEvery, func() { s.memory.sweep(s.clock())
 
 // watch notices that Redis is back while nobody calls. Otherwise all but one of the
 // first calls after an outage would be degraded, however much later they came.
+// It then sends what was admitted meanwhile.
 func (s *store) watch() {
-	s.every(pingEvery, func() {
-		if s.down.Load() {
-			ctx, cancel := context.WithTimeout(context.Background(), s.cfg.Timeout)
-			defer cancel()
-			if s.client.Ping(ctx).Err() == nil {
-				s.note(nil)
-			}
+	unsent := backfill{store: s, client: rand.Uint64() | 1}
+	round := func() {
+		ctx, cancel := context.WithTimeout(context.Background(), s.cfg.Timeout)
+		defer cancel()
+		if s.down.Load() && s.client.Ping(ctx).Err() == nil {
+			s.note(nil)
 		}
-	})
+		unsent.send(ctx)
+	}
+	s.every(pingEvery, round)
+	if !s.down.Load() {
+		round()
+	}
 }
 
 func (s *store) every(period time.Duration, job func()) {

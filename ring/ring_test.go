@@ -2,6 +2,7 @@ package ring_test
 
 import (
 	"fmt"
+	"maps"
 	"slices"
 	"strings"
 	"testing"
@@ -34,7 +35,7 @@ func spell(table *ring.Table) string {
 	return b.String()
 }
 
-// If the partitions change, so must protocol.Version and the snapshot format.
+// If the partitions change, so must peer.Version and the format of the journal.
 // If the table changes, an upgrade moves partitions for nothing.
 func TestGolden(t *testing.T) {
 	var partitions []int
@@ -79,4 +80,28 @@ func Example() {
 	p := ring.Partition("vendor", "acme", ring.Partitions)
 	fmt.Println(table.Owner(p), table.Backup(p))
 	// Output: c a
+}
+
+func TestZonesKeepCopiesApartAndLoadEven(t *testing.T) {
+	for zones, most := range map[string]float64{"abc": 1.25, "aabbcc": 1.1, "aaabbc": 1.1, "aaaabbbcc": 1.1, "aabbc": 1.1, "aabb": 1.1, "aaaabc": 1.51, "aab": 1.51} {
+		members, zoneOf, load := []ring.Member{}, map[string]rune{}, map[string]float64{}
+		for i, zone := range zones {
+			members, zoneOf[fmt.Sprint(i)] = append(members, ring.Member{Name: fmt.Sprint(i), Zone: string(zone)}), zone
+		}
+		table, err := ring.NewInZones(members, ring.Partitions)
+		require.NoError(t, err)
+		for p := range ring.Partitions {
+			require.NotEqual(t, zoneOf[table.Owner(p)], zoneOf[table.Backup(p)])
+			load[table.Owner(p)]++
+			load[table.Backup(p)]++
+		}
+		// A zone holds at most one copy of each, so beside a very large one the others must hold more.
+		assert.Less(t, slices.Max(slices.Collect(maps.Values(load))), most*2*ring.Partitions/float64(len(zones)), zones)
+	}
+}
+
+func TestOneZoneIsAsNone(t *testing.T) {
+	inOne, err := ring.NewInZones([]ring.Member{{Name: "a", Zone: "z"}, {Name: "b", Zone: "z"}, {Name: "c", Zone: "z"}}, ring.Partitions)
+	require.NoError(t, err)
+	assert.Equal(t, spell(table(t, names(3))), spell(inOne))
 }

@@ -85,7 +85,7 @@ func TestErrorsGiveLineAndCause(t *testing.T) {
 		head + "  limits: [1/s]":                    "line 3: did not find expected '-'",
 		head + "    limits: [1/s\n\n":               "flow sequence that starts on line 3",
 		"```yaml\n" + head:                          "line 1: found character",
-		head + "    limit: [1/s]":                   `line 3: unknown field "limit" in a rule; it may have except, ipv6_prefix, key, limits,`,
+		head + "    limit: [1/s]":                   `line 3: unknown field "limit" in a rule; it may have accept_loss_after, except, ipv6_prefix, key, limits,`,
 		head + "    # caf\xe9\n    limits: 1/s":     "line 3: invalid trailing UTF-8 octet (value: 10); save the file as UTF-8",
 		head + "    name: b":                        "line 3: this key of a rule repeats the one on line 2",
 		head + "    limits: [1,000/s]":              "line 3: limit \"1\" has no window; inside [ ] a comma splits a number",
@@ -136,5 +136,15 @@ func TestOversizedFilesAreRefused(t *testing.T) {
 	} {
 		_, err := rules.Parse([]byte(text))
 		assert.ErrorContains(t, err, want)
+	}
+}
+
+func TestAcceptLossAfter(t *testing.T) {
+	parsed, err := rules.Parse([]byte("rules: [{name: a, limits: [1/s], on_degraded: deny, accept_loss_after: 1min}]"))
+	require.NoError(t, err)
+	assert.Equal(t, time.Minute, parsed[0].AcceptLossAfter)
+	for fields, cause := range map[string]string{"accept_loss_after: 1min": "needs on_degraded: deny", "on_degraded: deny, accept_loss_after: soon": "soon"} {
+		_, err = rules.Parse([]byte("rules: [{name: a, limits: [1/s], " + fields + "}]"))
+		assert.ErrorContains(t, err, cause)
 	}
 }

@@ -24,6 +24,9 @@ const (
 	toHeader   = "ringfence-to"
 	nameHeader = "ringfence-name-bin"
 	addrHeader = "ringfence-addr"
+
+	clusterHeader = "ringfence-cluster-bin"
+	lineageHeader = "ringfence-lineage"
 )
 
 func (t *Transport) streamDesc() grpc.StreamDesc {
@@ -33,8 +36,13 @@ func (t *Transport) streamDesc() grpc.StreamDesc {
 	}
 }
 
-func (p Peer) headers() metadata.MD {
-	return metadata.Pairs(idHeader, strconv.FormatUint(p.ID, 16), nameHeader, p.Name, addrHeader, p.Addr)
+func (t *Transport) headers() metadata.MD {
+	p := t.cfg.Self
+	md := metadata.Pairs(idHeader, strconv.FormatUint(p.ID, 16), nameHeader, p.Name, addrHeader, p.Addr, clusterHeader, t.cfg.Cluster)
+	if t.cfg.Lineage != nil {
+		md.Set(lineageHeader, strconv.FormatUint(t.cfg.Lineage(), 16))
+	}
+	return md
 }
 
 func header(md metadata.MD, name string) string {
@@ -49,17 +57,19 @@ func peerFrom(md metadata.MD) (Peer, error) {
 	if err != nil {
 		return Peer{}, errors.New("the other end did not say which node it is")
 	}
-	return Peer{ID: id, Name: header(md, nameHeader), Addr: header(md, addrHeader)}, nil
+	lineage, _ := strconv.ParseUint(header(md, lineageHeader), 16, 64) // zero if there is none
+	return Peer{ID: id, Name: header(md, nameHeader), Addr: header(md, addrHeader), Lineage: lineage}, nil
 }
 
 // A session is one outgoing stream on a connection of its own.
 type session struct {
-	peer   Peer // who answered
-	stream grpc.ClientStream
-	ctx    context.Context
-	cancel context.CancelFunc
-	client *grpc.ClientConn
-	conn   net.Conn
+	peer    Peer   // who answered
+	cluster string // and the name of its cluster
+	stream  grpc.ClientStream
+	ctx     context.Context
+	cancel  context.CancelFunc
+	client  *grpc.ClientConn
+	conn    net.Conn
 }
 
 // open dials and shakes hands before gRPC sees the connection, which keeps the
@@ -84,7 +94,7 @@ func (t *Transport) open(ctx context.Context, to Peer) (_ *session, err error) {
 	if s.client, err = clientOn(secured); err != nil {
 		return nil, err
 	}
-	md := t.cfg.Self.headers()
+	md := t.headers()
 	md.Set(toHeader, strconv.FormatUint(to.ID, 16))
 	desc := t.streamDesc()
 	if s.stream, err = s.client.NewStream(metadata.NewOutgoingContext(s.ctx, md), &desc, "/"+serviceName+"/"+streamName); err != nil {
@@ -93,6 +103,7 @@ func (t *Transport) open(ctx context.Context, to Peer) (_ *session, err error) {
 	if md, err = s.stream.Header(); err != nil {
 		return nil, err
 	}
+	s.cluster = header(md, clusterHeader)
 	if s.peer, err = peerFrom(md); err != nil {
 		return nil, err
 	}
@@ -142,7 +153,7 @@ func (t *Transport) receive(stream grpc.ServerStream) error {
 	if err != nil {
 		return status.Error(codes.InvalidArgument, err.Error())
 	}
-	if err := stream.SendHeader(t.cfg.Self.headers()); err != nil || header(md, toHeader) != strconv.FormatUint(t.cfg.Self.ID, 16) {
+	if err := stream.SendHeader(t.headers()); err != nil || header(md, toHeader) != strconv.FormatUint(t.cfg.Self.ID, 16) {
 		return err
 	}
 	in := t.countStream(from.ID, +1)

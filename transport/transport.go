@@ -8,6 +8,7 @@ package transport
 
 import (
 	"context"
+	"fmt"
 	"log/slog"
 	"maps"
 	"net"
@@ -34,6 +35,8 @@ const (
 type Peer struct {
 	ID         uint64
 	Name, Addr string
+	// Lineage is what Config.Lineage gave there, in the answer to a Probe.
+	Lineage uint64
 }
 
 // A Handler takes what comes from peers. Calls for one peer's batches do not
@@ -52,8 +55,11 @@ type Handler interface {
 // Config describes this end of every stream.
 type Config struct {
 	Self Peer
-	// Version must be the same on both ends.
+	// Version and Cluster must be the same on both ends.
 	Version uint8
+	Cluster string
+	// Lineage says which cluster this node is in now, whatever its name. It may be nil.
+	Lineage func() uint64
 	// Secrets turn on mutual TLS. This node proves that it has the first, and
 	// accepts a peer that has any.
 	Secrets []string
@@ -147,7 +153,9 @@ func (t *Transport) Probe(ctx context.Context, addr string) (Peer, error) {
 	if err != nil {
 		return Peer{}, err
 	}
-	s.close()
+	if s.close(); s.cluster != t.cfg.Cluster {
+		return Peer{}, fmt.Errorf("%w: it is in the cluster named %.300q, and this node in %q", ErrIncompatible, s.cluster, t.cfg.Cluster)
+	}
 	return s.peer, nil
 }
 

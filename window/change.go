@@ -16,8 +16,8 @@ const (
 	reserve             // the same, with a receipt
 	settle              // set the cost of mark's admission
 	refund              // remove cost, after passing over skip; a bucket refills skip microseconds later
-	floor               // hide all so far from view
-	wipe                // remove everything
+	floor               // hide all so far from view, and keep the log until time
+	wipe                // remove everything, and keep the log until time
 	verbCount
 )
 
@@ -29,6 +29,8 @@ type change struct {
 	// header is nil if it stays as it is. With restart, the log had run out and starts anew.
 	header  *header
 	restart bool
+	// vouches means that nothing before this change counts, so the log is whole. It is not encoded.
+	vouches bool
 
 	time       Micros
 	cost, skip int64
@@ -64,6 +66,9 @@ func (l *log) apply(c *change) {
 	}
 	if c.verb >= settle && l.newest.cost > 0 {
 		l.keepUntil(l.endOf(l.newest.tail))
+	}
+	if c.verb >= floor && c.time > c.at {
+		l.keepUntil(c.time)
 	}
 	if l.more != nil {
 		l.more.mergeID = 0 // copies that follow this change were alike before it
@@ -144,13 +149,14 @@ func (l *log) appendChange(b *wire.Buffer, before uint64, c *change) {
 		c.header.append(b)
 	}
 	switch c.verb {
-	case admit, reserve:
+	case admit, reserve, wipe:
 		b.Uint(uint64(c.time - c.at))
 	case settle:
 		c.mark.append(b)
 	case refund:
 		b.Uint(uint64(c.skip))
 	case floor:
+		b.Uint(uint64(c.time - c.at))
 		c.view.append(b)
 	default:
 	}
@@ -166,25 +172,27 @@ func (t *Table) readChange(p *changePiece, data []byte) error {
 	if p.at, p.cost = Micros(r.Fixed()), int64(r.UpTo(maxCost)); p.at < -maxTime/2 || p.at > maxTime/2 {
 		r.Fail()
 	}
-	if p.name.kind >= kindCount || p.verb >= verbCount {
+	if !p.known() {
 		return r.Err()
 	}
 	if flags := r.Byte(); flags&flagHeader != 0 {
 		p.header, p.restart = t.headers.read(&r, p.name), flags&flagRestart != 0
 	}
 	switch p.verb {
-	case admit, reserve:
+	case admit, reserve, wipe:
 		p.time = p.at + Micros(r.UpTo(2*maxSpan))
 	case settle:
 		p.mark = readMark(&r)
 	case refund:
 		p.skip = int64(r.UpTo(4 * maxCost))
 	case floor:
-		p.view = readView(&r)
+		p.time, p.view = p.at+Micros(r.UpTo(2*maxSpan)), readView(&r)
 	default:
 	}
 	return r.SkipFields()
 }
+
+func (p *changePiece) known() bool { return p.name.kind < kindCount && p.verb < verbCount }
 
 // has reports whether the change has been applied to the log, which may be nil.
 func (l *log) has(p *changePiece) bool {

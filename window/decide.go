@@ -20,6 +20,19 @@ func (t *Table) Apply(now Micros, q *Query, patch *[]byte) (v Verdict) {
 // ApplyInto is Apply for a hot path, where copying a verdict from call to call
 // costs as much as reaching it. The verdict must be zero.
 func (t *Table) ApplyInto(v *Verdict, now Micros, q *Query, patch *[]byte) {
+	if t.journal == nil {
+		t.apply(v, now, q, patch)
+		return
+	} else if patch == nil {
+		t.unsent, patch = t.unsent[:0], &t.unsent
+	}
+	start := len(*patch)
+	if t.apply(v, now, q, patch); len(*patch) > start {
+		t.enter(keyChanged, q.Rule, q.Key, (*patch)[start:])
+	}
+}
+
+func (t *Table) apply(v *Verdict, now Micros, q *Query, patch *[]byte) {
 	hash := t.hash(q.Rule, q.Key)
 	rec := t.findHashed(hash, q.Rule, q.Key)
 	if rec != nil && t.admitPlainly(v, rec, now, q, (*wire.Buffer)(patch)) {
@@ -61,7 +74,7 @@ func (t *Table) admitPlainly(v *Verdict, rec *record, now Micros, q *Query, patc
 		}
 		l.charged += q.Cost
 		l.admit(at, entry{time: at, cost: q.Cost})
-		v.Remaining, v.ResetAfter, rec.unsaved, t.unsaved = limit.Count-l.total(), limit.Window, true, true
+		v.Remaining, v.ResetAfter = limit.Count-l.total(), limit.Window
 		if patch != nil {
 			l.appendChange(patch, version, &change{verb: admit, at: at, time: at, cost: q.Cost})
 		}
@@ -71,7 +84,7 @@ func (t *Table) admitPlainly(v *Verdict, rec *record, now Micros, q *Query, patc
 			v.Receipt = string(t.scratch)
 		}
 	}
-	t.grow(l.bytes() - before)
+	t.growKey(rec, l.bytes()-before)
 	return v.Allowed
 }
 
@@ -92,7 +105,10 @@ func (t *Table) write(now Micros, rec *record, like *header, c *change, patch *w
 	}
 	wanted := *like
 	wanted.author, c.at, c.writerID = t.author, now-l.skew, l.writerID
-	if c.restart || l.header.author != t.author || l.charged > 2*maxCost || l.edits > math.MaxUint32-64 {
+	if c.vouches || !c.restart && t.vouchesFor(l) {
+		wanted.author.Whole = true
+	}
+	if c.restart || l.header.author != wanted.author || l.charged > 2*maxCost || l.edits > math.MaxUint32-64 {
 		c.writerID = t.newID()
 	}
 	if c.restart || c.writerID != l.writerID || !wanted.equal(l.header) {

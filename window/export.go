@@ -12,41 +12,26 @@ const maxExportScan = 8192
 
 // Export appends about size bytes of the table to chunk, in the form that Import reads.
 func (t *Table) Export(now Micros, from Position, size int, chunk []byte) ([]byte, Position) {
-	return t.export(now, from, size, chunk, func(*record) bool { return true })
-}
-
-// Save is Export for a snapshot. Unless whole, it leaves out the keys that have not
-// changed since Save last wrote them.
-func (t *Table) Save(now Micros, from Position, size int, chunk []byte, whole bool) ([]byte, Position) {
-	if from == 0 {
-		if !whole && !t.unsaved {
-			return chunk, from
-		}
-		t.unsaved = false
-	}
-	return t.export(now, from, size, chunk, func(rec *record) bool {
-		wanted := whole || rec.unsaved
-		rec.unsaved = false
-		return wanted
+	size += len(chunk)
+	next := t.scan(now, from, func(rec *record) bool {
+		rec.appendKey((*wire.Buffer)(&chunk), now)
+		return len(chunk) < size
 	})
+	return chunk, next
 }
 
-// Unsaved reports whether Save has anything new to write.
-func (t *Table) Unsaved() bool { return t.unsaved }
-
-func (t *Table) export(now Micros, from Position, size int, chunk []byte, wanted func(*record) bool) ([]byte, Position) {
+// scan visits the keys that have not expired, for as long as visit wants more. It may remove the key that it is given.
+func (t *Table) scan(now Micros, from Position, visit func(*record) (more bool)) Position {
 	if from == 0 || int(from) > t.len {
 		from = Position(t.len)
 	}
-	b := wire.Buffer(chunk)
-	size += len(b)
-	for scanned := 0; from > 0 && len(b) < size && scanned < maxExportScan; scanned++ {
+	for scanned, more := 0, true; from > 0 && more && scanned < maxExportScan; scanned++ {
 		from--
-		if rec := t.record(int(from)); wanted(rec) && rec.expiry() > now {
-			rec.appendKey(&b, now)
+		if rec := t.record(int(from)); rec.expiry() > now {
+			more = visit(rec)
 		}
 	}
-	return b, from
+	return from
 }
 
 func (rec *record) appendKey(b *wire.Buffer, now Micros) {
@@ -84,9 +69,11 @@ func (t *Table) Whole(now Micros, rule, key string, patch []byte) []byte {
 
 // TakeOut removes any one key from a table that is not empty, and appends it to chunk.
 func (t *Table) TakeOut(now Micros, chunk []byte) []byte {
-	t.record(t.len-1).appendKey((*wire.Buffer)(&chunk), now)
+	rec := t.record(t.len - 1)
+	rule, key := rec.names()
+	rec.appendKey((*wire.Buffer)(&chunk), now)
+	t.enter(keyRemoved, rule, key, nil)
 	t.remove(t.len - 1)
-	t.unsaved = true
 	return chunk
 }
 
@@ -111,35 +98,13 @@ func (t *Table) Import(now Micros, chunk []byte) error {
 	})
 }
 
-// Restore reads a chunk that this table's Save wrote, in place of what it had of those keys.
-func (t *Table) Restore(now Micros, chunk []byte) error {
-	return t.eachWhole(now, chunk, func(rec *record, l *log) { rec.makeRoomFor(now, l.header.logName).replace(*l) })
-}
-
-func (t *Table) eachWhole(now Micros, chunk []byte, visit func(*record, *log)) error {
-	return EachKey(chunk, func(rule, key string, patch []byte) error {
-		rec := t.findOrInsert(rule, key)
-		defer t.changed(rec, rec.bytes())
-		r := wire.NewReader(patch)
-		for r.More() {
-			if f := r.Field(); f.Number == pieceWhole {
-				l, err := t.readWhole(now, f.Bytes)
-				if err != nil {
-					return err
-				} else if l.header != nil {
-					visit(rec, &l)
-				}
-			}
-		}
-		return r.Err()
-	})
-}
-
-// ImportAnonymous is Import for only the logs of a chunk whose author is anonymous.
-func (t *Table) ImportAnonymous(now Micros, chunk []byte) error {
-	return t.eachWhole(now, chunk, func(rec *record, l *log) {
-		if l.header.author.anonymous() {
-			t.mergeLog(now, rec, l)
-		}
-	})
+// IsAnonymous reports whether a chunk comes from an anonymous table, so that merging it twice would count it twice.
+func IsAnonymous(chunk []byte) bool {
+	r := wire.NewReader(chunk)
+	r.Text()
+	r.Text()
+	patch := wire.NewReader(r.Bytes())
+	piece := wire.NewReader(patch.Field().Bytes)
+	readLogName(&piece)
+	return readAuthor(&piece).anonymous() && piece.Err() == nil
 }

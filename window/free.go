@@ -3,8 +3,9 @@ package window
 import "slices"
 
 func (st *step) free(q *Query) {
+	lost := st.table.loss.Until != 0
 	if q.Op == Refund || q.Op == Reset {
-		st.table.stubEra++
+		st.table.voidStubs(q.Rule, q.Key)
 	}
 	switch {
 	case q.Op == Revoke:
@@ -18,7 +19,7 @@ func (st *step) free(q *Query) {
 	case !q.OnlyNamed:
 		for l := range st.rec.logs {
 			if l.expiry() > st.now {
-				st.write(l.header, change{verb: wipe})
+				st.write(l.header, change{verb: wipe, vouches: lost})
 			}
 		}
 	default:
@@ -26,9 +27,12 @@ func (st *step) free(q *Query) {
 			if l := st.find(&q.Limits[i]); l != nil && l.header.kind == Sliding {
 				st.write(l.header, change{verb: floor, view: q.Limits[i].view()})
 			} else if l != nil {
-				st.write(l.header, change{verb: wipe})
+				st.write(l.header, change{verb: wipe, vouches: lost})
 			}
 		}
+	}
+	if q.Op == Reset && lost {
+		st.outlastLoss(q)
 	}
 }
 

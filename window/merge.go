@@ -1,6 +1,7 @@
 package window
 
 import (
+	"cmp"
 	"slices"
 
 	"github.com/ringfence-go/ringfence/internal/wire"
@@ -22,44 +23,50 @@ func (t *Table) Merge(now Micros, rule, key string, patch []byte) (o Outcome, er
 	}
 	rec := t.findOrInsert(rule, key)
 	defer t.changed(rec, rec.bytes())
-	r := wire.NewReader(patch)
+	// The journal takes the patch as it is only if a replay would do just the same with it.
+	r, plain, changed := wire.NewReader(patch), true, false
 	for r.More() && err == nil {
 		switch f := r.Field(); f.Number {
 		case pieceChange:
 			var p changePiece
-			if err = t.readChange(&p, f.Bytes); err == nil && p.name.kind < kindCount {
-				o.Behind = !rec.follow(now, &p) || o.Behind
+			if err = t.readChange(&p, f.Bytes); err != nil || p.name.kind >= kindCount {
+				continue
 			}
+			l := rec.find(p.name)
+			if !l.canRepeat(now, &p) {
+				o.Behind, plain = o.Behind || !l.has(&p), false
+				continue
+			}
+			plain, changed = plain && (t.journal == nil || p.restart || l.expiry() > now), true
+			rec.repeat(now, l, &p)
 		case pieceWhole:
 			var theirs log
 			if theirs, err = t.readWhole(now, f.Bytes); err == nil && theirs.header != nil {
-				t.stubEra++
-				o.Ahead = t.mergeLog(now, rec, &theirs) || o.Ahead
+				t.voidStubs(rule, key)
+				o.Ahead, plain, changed = t.mergeLog(now, rec, &theirs) || o.Ahead, false, true
 			}
 		}
 	}
-	if err != nil {
-		return o, err
+	if err = cmp.Or(err, r.Err()); changed && plain && err == nil {
+		t.enter(keyChanged, rule, key, patch)
+	} else if changed {
+		t.enterWhole(rec)
 	}
-	return o, r.Err()
+	return o, err
 }
 
-// follow repeats a writer's change, and reports whether the log now has it.
-func (rec *record) follow(now Micros, p *changePiece) bool {
-	l := rec.find(p.name)
+// canRepeat reports whether a writer's change is the next for the log, which may be nil.
+func (l *log) canRepeat(now Micros, p *changePiece) bool {
 	inStep := l != nil && l.version() == p.before
-	if p.verb >= verbCount || !inStep && l.has(p) {
-		return l.has(p)
-	}
-	if !inStep && (!p.restart || l != nil && l.expiry() > now) {
-		return false
-	}
+	return p.known() && (inStep || p.restart && !l.has(p) && (l == nil || l.expiry() <= now))
+}
+
+func (rec *record) repeat(now Micros, l *log, p *changePiece) {
 	if p.restart {
 		l = rec.makeRoomFor(now, p.name)
 	}
 	l.skew = now - p.at
 	l.apply(&p.change)
-	return true
 }
 
 // Reflects reports whether the key shows every change of a patch.
@@ -88,7 +95,7 @@ func (t *Table) MayHaveTakenBack(rule, key string, patch []byte) bool {
 			return true
 		}
 		for w := range l.writers {
-			if p.verb == admit && w.id == p.writerID && w.author != t.author && w.edits != p.after.edits {
+			if p.verb == admit && w.id == p.writerID && !w.author.is(t.author) && w.edits != p.after.edits {
 				return true
 			}
 		}

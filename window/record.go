@@ -7,7 +7,7 @@ import (
 )
 
 const (
-	maxInlineKey = 22
+	maxInlineKey = 21
 	longKey      = 0xff
 )
 
@@ -15,8 +15,8 @@ const (
 // miss on every call and an object for the collector to mark.
 type record struct {
 	inline  [maxInlineKey]byte
-	size    uint8 // of the inline key, or longKey
-	unsaved bool  // changed since Save last wrote it
+	size    uint8  // of the inline key, or longKey
+	account uint16 // in the table's ledger
 	// name is the rule, shared with other records. For a long key it is the rule and
 	// then the key, and inline holds the rule's length.
 	name *string

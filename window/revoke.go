@@ -3,11 +3,34 @@ package window
 import "github.com/ringfence-go/ringfence/internal/wire"
 
 // A stub is a mark of which the log keeps no trace, so that any admission can have one for
-// free. It is good for one Revoke at the table that gave it, until that table next frees
-// quota without a receipt, or merges a log. That of a bucket is followed by a mark whose cost is
+// free. It is good for one Revoke at the table that gave it, until that table next frees some of the
+// key's quota without a receipt, or merges a log into it. That of a bucket is followed by a mark whose cost is
 // what its writer had charged.
 func (t *Table) stub(l *log, time Micros, cost int64) mark {
 	return mark{^l.writerID, t.stubEra, time, cost}
+}
+
+// voidedKeys has the hash of the key with which each of the last eras began. Older stubs are all void.
+type voidedKeys [256]uint32
+
+func (t *Table) voidStubs(rule, key string) {
+	if t.voided == nil {
+		t.voided = new(voidedKeys)
+	}
+	t.stubEra++
+	t.voided[uint8(t.stubEra)] = t.hash(rule, key)
+}
+
+func (t *Table) stubStands(q *Query, l *log, m mark) bool {
+	if m.writerID != ^l.writerID || !l.header.author.is(t.author) || m.serial != t.stubEra && (t.voided == nil || t.stubEra-m.serial > uint32(len(t.voided))) {
+		return false
+	}
+	for era := t.stubEra; era != m.serial; era-- {
+		if t.voided[uint8(era)] == t.hash(q.Rule, q.Key) {
+			return false
+		}
+	}
+	return true
 }
 
 // revoke is Undo for a receipt that may hold stubs.
@@ -16,7 +39,7 @@ func (st *step) revoke(q *Query) {
 	for r := wire.NewReader([]byte(q.Receipt)); r.More(); {
 		m := readMark(&r)
 		for l := range st.rec.logs {
-			if r.Err() == nil && m == st.table.stub(l, m.time, m.cost) && l.expiry() > st.now && l.header.author == st.table.author {
+			if r.Err() == nil && st.table.stubStands(q, l, m) && l.expiry() > st.now {
 				c := l.revocation(st.now-l.skew, m)
 				if l.header.kind == Tokens {
 					c = l.tokenRevocation(st.now-l.skew, m, (l.charged+maxCost-readMark(&r).cost)%maxCost)

@@ -3,7 +3,6 @@ package window
 import (
 	"hash/maphash"
 	"math"
-	"sync/atomic"
 
 	"github.com/ringfence-go/ringfence/internal/wire"
 )
@@ -13,6 +12,8 @@ const (
 	blockRecords = 31
 	blockBytes   = 4096
 	minSlots     = 8
+	// keyBytes is a key's part of the blocks and the index.
+	keyBytes = blockBytes/blockRecords + 12
 	// sweepPause keeps a table whose keys expire all the time from being
 	// scanned without rest.
 	sweepPause = Second
@@ -38,16 +39,20 @@ type Table struct {
 	seed  maphash.Seed
 
 	author   Author
-	unsaved  bool
+	loss     Loss
+	journal  *Journal
 	bytes    int
-	account  *atomic.Int64
+	ledger   Ledger
 	sweepDue Micros // no key expires before this
-	// stubEra moves on with whatever makes stubs void.
-	stubEra uint32
-	scratch wire.Buffer
+	// stubEra moves on with whatever makes a key's stubs void.
+	stubEra      uint32
+	journalField int
+	scratch      wire.Buffer
+	unsent       []byte // a patch that only the journal wants
 
 	// A plain admission touches nothing below, which spares it cache misses.
 	lastID    uint32
+	voided    *voidedKeys
 	sweepRest Micros // no scan starts before this
 	sweepLeft int    // records that the running scan has yet to see
 	headers   headers
@@ -83,16 +88,36 @@ func (t *Table) Len() int { return t.len }
 // Bytes estimates the heap that the table holds.
 func (t *Table) Bytes() int { return t.bytes }
 
-// Account makes an empty table keep its Bytes added to a total that others share.
-func (t *Table) Account(total *atomic.Int64) *Table {
-	t.account = total
+// A Ledger adds up the memory of many tables.
+type Ledger interface {
+	// Grow takes a change in what a table holds.
+	Grow(bytes int)
+	// Open returns the account of a rule's keys, and Charge takes a change in their part of that.
+	Open(rule string) (account uint16)
+	Charge(account uint16, bytes int)
+}
+
+// ReportTo makes an empty table keep a ledger up to date.
+func (t *Table) ReportTo(ledger Ledger) *Table {
+	t.ledger = ledger
 	return t
 }
 
 func (t *Table) grow(bytes int) {
-	if t.bytes += bytes; bytes != 0 && t.account != nil {
-		t.account.Add(int64(bytes))
+	if t.bytes += bytes; bytes != 0 && t.ledger != nil {
+		t.ledger.Grow(bytes)
 	}
+}
+
+func (t *Table) charge(rec *record, bytes int) {
+	if bytes != 0 && t.ledger != nil {
+		t.ledger.Charge(rec.account, bytes)
+	}
+}
+
+func (t *Table) growKey(rec *record, bytes int) {
+	t.grow(bytes)
+	t.charge(rec, bytes)
 }
 
 // Has reports whether the table holds the key.
@@ -100,8 +125,28 @@ func (t *Table) Has(rule, key string) bool { return t.find(rule, key) != nil }
 
 // Clear forgets every key.
 func (t *Table) Clear() {
+	if t.len > 0 {
+		t.enter(cleared, "", "", nil)
+	}
+	for position := range t.len {
+		rec := t.record(position)
+		t.charge(rec, -keyBytes-rec.nameBytes()-rec.bytes())
+	}
 	t.blocks, t.slots, t.len, t.sweepLeft = nil, nil, 0, 0
 	t.grow(-t.bytes)
+}
+
+// DropRule forgets every key of a rule.
+func (t *Table) DropRule(rule string) {
+	before := t.len
+	for position := t.len - 1; position >= 0; position-- {
+		if own, _ := t.record(position).names(); own == rule {
+			t.remove(position)
+		}
+	}
+	if t.len < before {
+		t.enter(ruleDropped, rule, "", nil)
+	}
 }
 
 // Sweep frees keys whose entries have all expired, looking at no more than
@@ -125,8 +170,7 @@ func (t *Table) Sweep(now Micros, budget int) {
 
 // changed does the accounting after a record's logs were changed.
 func (t *Table) changed(rec *record, bytesBefore int) {
-	t.grow(rec.bytes() - bytesBefore)
-	rec.unsaved, t.unsaved = true, true
+	t.growKey(rec, rec.bytes()-bytesBefore)
 	t.sweepDue = min(t.sweepDue, rec.expiry())
 }
 
@@ -150,17 +194,23 @@ func (t *Table) after(slot int) int {
 func (t *Table) find(rule, key string) *record { return t.findHashed(t.hash(rule, key), rule, key) }
 
 func (t *Table) findHashed(hash uint32, rule, key string) *record {
-	if t.len == 0 {
-		return nil
-	}
-	for i := t.home(hash); t.slots[i] != 0; i = t.after(i) {
-		if uint32(t.slots[i]>>32) == hash {
-			if rec := t.record(int(uint32(t.slots[i])) - 1); rec.is(rule, key) {
-				return rec
-			}
-		}
+	if position := t.position(hash, rule, key); position >= 0 {
+		return t.record(position)
 	}
 	return nil
+}
+
+// position is -1 for a key that is not there.
+func (t *Table) position(hash uint32, rule, key string) int {
+	if t.len == 0 {
+		return -1
+	}
+	for i := t.home(hash); t.slots[i] != 0; i = t.after(i) {
+		if position := int(uint32(t.slots[i])) - 1; uint32(t.slots[i]>>32) == hash && t.record(position).is(rule, key) {
+			return position
+		}
+	}
+	return -1
 }
 
 func (t *Table) findOrInsert(rule, key string) *record {
@@ -181,8 +231,11 @@ func (t *Table) insert(hash uint32, rule, key string) *record {
 	}
 	rec := t.record(t.len)
 	*rec = t.rules.newRecord(rule, key)
-	t.len++
+	if t.len++; t.ledger != nil {
+		rec.account = t.ledger.Open(rule)
+	}
 	t.grow(rec.nameBytes())
+	t.charge(rec, keyBytes+rec.nameBytes())
 	t.place(uint64(hash)<<32 | uint64(t.len))
 	return rec
 }
@@ -217,6 +270,7 @@ func (t *Table) slotOf(position int) int {
 func (t *Table) remove(position int) {
 	rec, last := t.record(position), t.len-1
 	t.grow(-rec.nameBytes() - rec.bytes())
+	t.charge(rec, -keyBytes-rec.nameBytes()-rec.bytes())
 	t.vacate(t.slotOf(position))
 	if position != last {
 		t.slots[t.slotOf(last)] -= uint64(last - position)

@@ -2,7 +2,7 @@ package window
 
 import "github.com/ringfence-go/ringfence/internal/wire"
 
-// Snapshots hold logs in this form too, so it may only grow, by new fields.
+// Journals hold logs in this form too, so it may only grow, by new fields.
 const (
 	fieldEntries = iota + 1
 	fieldBucket

@@ -17,6 +17,9 @@ type Author struct {
 
 func (a Author) anonymous() bool { return a.Term == 0 && a.Branch == 0 }
 
+// is reports whether two are the same table in the same role.
+func (a Author) is(other Author) bool { return a.Branch == other.Branch && a.Term == other.Term }
+
 // covers reports whether a's logs need nothing of what the other wrote.
 func (a Author) covers(other Author) bool {
 	return a.Whole && (other.Branch == a.Branch && other.Term < a.Term || other == firstFormat())

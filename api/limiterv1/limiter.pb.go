@@ -422,7 +422,9 @@ type Decision struct {
 	Lease    string               `protobuf:"bytes,11,opt,name=lease,proto3" json:"lease,omitempty"`
 	LeaseFor *durationpb.Duration `protobuf:"bytes,12,opt,name=lease_for,json=leaseFor,proto3" json:"lease_for,omitempty"`
 	// Names the admission, if the request had `reserve`.
-	Receipt       string `protobuf:"bytes,13,opt,name=receipt,proto3" json:"receipt,omitempty"`
+	Receipt string `protobuf:"bytes,13,opt,name=receipt,proto3" json:"receipt,omitempty"`
+	// Why the answer is degraded: timeout, no_majority, lost, memory or redis.
+	Cause         string `protobuf:"bytes,14,opt,name=cause,proto3" json:"cause,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -544,6 +546,13 @@ func (x *Decision) GetLeaseFor() *durationpb.Duration {
 func (x *Decision) GetReceipt() string {
 	if x != nil {
 		return x.Receipt
+	}
+	return ""
+}
+
+func (x *Decision) GetCause() string {
+	if x != nil {
+		return x.Cause
 	}
 	return ""
 }
@@ -1205,7 +1214,7 @@ const file_limiterv1_limiter_proto_rawDesc = "" +
 	"\x03per\x18\x04 \x01(\tR\x03per\x12\x12\n" +
 	"\x04zone\x18\x05 \x01(\tR\x04zone\x12\x1b\n" +
 	"\tin_flight\x18\x06 \x01(\bR\binFlight\x12\x14\n" +
-	"\x05burst\x18\a \x01(\x03R\x05burst\"\xdb\x03\n" +
+	"\x05burst\x18\a \x01(\x03R\x05burst\"\xf1\x03\n" +
 	"\bDecision\x12\x18\n" +
 	"\aallowed\x18\x01 \x01(\bR\aallowed\x12\x14\n" +
 	"\x05limit\x18\x02 \x01(\x03R\x05limit\x12\x1c\n" +
@@ -1223,7 +1232,8 @@ const file_limiterv1_limiter_proto_rawDesc = "" +
 	" \x01(\bR\binFlight\x12\x14\n" +
 	"\x05lease\x18\v \x01(\tR\x05lease\x126\n" +
 	"\tlease_for\x18\f \x01(\v2\x19.google.protobuf.DurationR\bleaseFor\x12\x18\n" +
-	"\areceipt\x18\r \x01(\tR\areceipt\"c\n" +
+	"\areceipt\x18\r \x01(\tR\areceipt\x12\x14\n" +
+	"\x05cause\x18\x0e \x01(\tR\x05cause\"c\n" +
 	"\tDecisions\x12\x18\n" +
 	"\aallowed\x18\x01 \x01(\bR\aallowed\x12<\n" +
 	"\tdecisions\x18\x02 \x03(\v2\x1e.ringfence.limiter.v1.DecisionR\tdecisions\"E\n" +

@@ -67,6 +67,11 @@ spec:
         seccompProfile: {type: RuntimeDefault}
       topologySpreadConstraints:
         - maxSkew: 1
+          topologyKey: topology.kubernetes.io/zone
+          whenUnsatisfiable: ScheduleAnyway
+          labelSelector:
+            matchLabels: {app.kubernetes.io/name: limiterd}
+        - maxSkew: 1
           topologyKey: kubernetes.io/hostname
           whenUnsatisfiable: ScheduleAnyway
           labelSelector:
@@ -82,14 +87,15 @@ spec:
             - --rules=/rules
             - --secret-file=/secrets/secret
             - --token-file=/secrets/token
-            - --max-memory=384MiB
             - --log-format=json
           env:
             - name: LIMITERD_NAME
               valueFrom: {fieldRef: {fieldPath: metadata.name}}
             - name: LIMITERD_ADVERTISE
               valueFrom: {fieldRef: {fieldPath: status.podIP}}
-            - {name: GOMEMLIMIT, value: 900MiB}
+            # Kubernetes 1.35 and later copy this label from the pod's node.
+            - name: LIMITERD_ZONE
+              valueFrom: {fieldRef: {fieldPath: "metadata.labels['topology.kubernetes.io/zone']"}}
           ports:
             - {name: peers, containerPort: 7946}
             - {name: gossip, containerPort: 7946, protocol: UDP}

@@ -95,7 +95,7 @@ func SetDecisions(out []*limiterv1.Decision, ds ...ringfence.Decision) []*limite
 	for i, o := range out {
 		d := &ds[i]
 		o.Allowed, o.Limit, o.Remaining, o.Lease, o.Receipt = d.Allowed, d.Limit, d.Remaining, d.Lease, d.Receipt
-		o.Degraded, o.Shadow, o.WouldDeny, o.InFlight = d.Degraded, d.Shadow, d.WouldDeny, d.InFlight
+		o.Degraded, o.Cause, o.Shadow, o.WouldDeny, o.InFlight = d.Degraded, string(d.Cause), d.Shadow, d.WouldDeny, d.InFlight
 		setDuration(&o.Window, d.Window)
 		setDuration(&o.RetryAfter, d.RetryAfter)
 		setDuration(&o.ResetAfter, d.ResetAfter)
@@ -120,7 +120,7 @@ func Decision(d *limiterv1.Decision) ringfence.Decision {
 	return ringfence.Decision{
 		Allowed: d.GetAllowed(), Limit: d.GetLimit(), Window: d.GetWindow().AsDuration(), Remaining: d.GetRemaining(),
 		RetryAfter: d.GetRetryAfter().AsDuration(), ResetAfter: d.GetResetAfter().AsDuration(),
-		Degraded: d.GetDegraded(), Shadow: d.GetShadow(), WouldDeny: d.GetWouldDeny(),
+		Degraded: d.GetDegraded(), Cause: ringfence.Cause(d.GetCause()), Shadow: d.GetShadow(), WouldDeny: d.GetWouldDeny(),
 		InFlight: d.GetInFlight(), Lease: d.GetLease(), LeaseFor: d.GetLeaseFor().AsDuration(), Receipt: d.GetReceipt(),
 	}
 }

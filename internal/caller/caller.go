@@ -5,7 +5,6 @@
 package caller
 
 import (
-	"github.com/ringfence-go/ringfence"
 	"github.com/ringfence-go/ringfence/internal/behalf"
 	"github.com/ringfence-go/ringfence/internal/cluster"
 	"github.com/ringfence-go/ringfence/internal/degraded"
@@ -17,11 +16,14 @@ import (
 // maxOpenCalls bounds one partition's calls in flight. More are degraded.
 const maxOpenCalls = 1 << 15
 
+// sweepBudget is how many keys of one table a tick may look at.
+const sweepBudget = 256
+
 // A Call is a query in flight. Once it has ended it may be zeroed and used again.
 type Call struct {
-	Query  window.Query
-	Policy ringfence.Policy
-	Behalf behalf.Step
+	Query    window.Query
+	Fallback degraded.Fallback
+	Behalf   behalf.Step
 	// Done is for the driver to run, once the call has ended and Result is set.
 	Done   func()
 	Result peer.Result
@@ -43,8 +45,8 @@ func (c *Call) Tries() int { return c.tries }
 
 // Config says who asks.
 type Config struct {
-	Self      peer.ID
-	Partition int
+	Self                  peer.ID
+	Partition, Partitions int
 	// Timeout is how long a call waits for an exact answer.
 	Timeout window.Micros
 	Share   *degraded.Share
@@ -61,6 +63,8 @@ type State struct {
 	calls, offers callQueue
 	ended         []*Call
 	degradedAt    window.Micros
+	journal       *window.Journal
+	journalField  int
 	denials       denials // last, as it is large
 }
 
@@ -89,6 +93,7 @@ func (c *State) SetStanding(st *peer.Step, s *cluster.Standing) {
 func (c *State) Tick(st *peer.Step) {
 	c.pursueAll(st, false)
 	c.calls.trim()
+	c.Share.Sweep(st.Now.Windows, sweepBudget)
 	c.forgetShare(st)
 }
 
@@ -134,7 +139,7 @@ func (c *State) Abandon(st *peer.Step, call *Call) {
 
 func (c *State) end(st *peer.Step, call *Call, res peer.Result) {
 	c.calls.remove(call.id)
-	c.denials.learn(st.Now, call, &res, c.calls.next())
+	c.learn(st.Now, call, &res)
 	if call.orphan {
 		c.endOrphan(st, call, &res)
 	} else {
@@ -173,7 +178,7 @@ func (c *State) send(st *peer.Step, call *Call) {
 	if call.tries == 0 {
 		call.firstStamp = c.stamp
 	}
-	order := peer.Order{Policy: call.Policy, Repeated: call.tries > 0}
+	order := peer.Order{Fallback: call.Fallback, Repeated: call.tries > 0}
 	if call.firstStamp.Branch == c.stamp.Branch {
 		order.FirstTerm = uint64(call.firstStamp.Since)
 	}
@@ -231,7 +236,7 @@ func (c *State) Receive(st *peer.Step, message []byte) error {
 	case to != c.Self:
 		st.Forward(to, message)
 	case c.offers.get(id) != nil:
-		c.offers.remove(id)
+		c.endOffer(id)
 	case call != nil:
 		if err := res.Decode(result); err != nil || int(res.Tightest) >= len(call.Query.Limits) {
 			return err

@@ -6,6 +6,7 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
+	"github.com/ringfence-go/ringfence/internal/budget"
 	"github.com/ringfence-go/ringfence/internal/caller"
 	"github.com/ringfence-go/ringfence/internal/cluster"
 	"github.com/ringfence-go/ringfence/internal/degraded"
@@ -29,8 +30,8 @@ type sent struct {
 }
 
 func start(t *testing.T) *rig {
-	share := &degraded.Share{Admitted: window.NewTable(0), Unsent: window.NewTable(1 << 20), Known: window.NewTable(0)}
-	r := &rig{t: t, State: caller.New(caller.Config{Self: self, Timeout: 3 * window.Second, Share: share})}
+	share := &degraded.Share{Admitted: window.NewTable(0), Unsent: window.NewTable(1 << 20), Known: window.NewTable(0), Budget: budget.New(1 << 30)}
+	r := &rig{t: t, State: caller.New(caller.Config{Self: self, Partitions: 1, Timeout: 3 * window.Second, Share: share})}
 	r.pass(window.Second)
 	r.enter(1, owner, false)
 	return r

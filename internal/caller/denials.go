@@ -67,10 +67,15 @@ func (c *State) Repeat(v *window.Verdict, now peer.Now, q *window.Query, turn *b
 }
 
 // learn times a denial from when the call was made: the owner decided no earlier.
-func (ds *denials) learn(now peer.Now, call *Call, res *peer.Result, nextID uint64) {
-	q := &call.Query
-	if q.Op != window.Take && q.Op.Traits().Frees {
-		ds.known, ds.trustFrom = [len(ds.known)]denial{}, nextID
+func (c *State) learn(now peer.Now, call *Call, res *peer.Result) {
+	ds, q := &c.denials, &call.Query
+	frees := q.Op != window.Take && q.Op.Traits().Frees
+	if frees {
+		ds.known, ds.trustFrom = [len(ds.known)]denial{}, c.calls.next()
+	}
+	// A waiter may be denied for those who are ahead of it.
+	if frees || res.Cause == peer.Exact && (res.Allowed || call.Behalf.Turn.Room == 0 && !call.orphan) {
+		c.Share.Learn(call.madeAt.Windows, q, &res.Verdict, c.Partitions)
 	}
 	if res.Allowed || res.Cause != peer.Exact || res.Crowded || !repeatable(q) || call.id < ds.trustFrom || q.Limits[res.Tightest].Kind == window.Slots {
 		return

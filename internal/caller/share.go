@@ -6,9 +6,6 @@ import (
 )
 
 const (
-	maxOpenOffers = 16
-	// offerLife is how long the holders remember an offer, so that it counts once.
-	offerLife = 20 * 60 * window.Second
 	// shareKeptFor is how long a node must have been exact before its next outage gets a new share.
 	shareKeptFor = 5 * window.Second
 )
@@ -25,7 +22,7 @@ func (c *State) degrade(st *peer.Step, call *Call, cause peer.Cause) peer.Result
 		}
 		return peer.Result{Cause: peer.Unanswered}
 	}
-	return peer.Result{Verdict: c.Share.Decide(st.Now.Windows, call.Query, call.Policy, c.standing.Shares, st.Full), Cause: cause}
+	return peer.Result{Verdict: c.Share.Decide(st.Now.Windows, call.Query, call.Fallback, c.standing.Shares), Cause: cause}
 }
 
 // amendShare ends a call whose admission the owner has yet to hear of.
@@ -35,28 +32,6 @@ func (c *State) amendShare(st *peer.Step, call *Call) (ended bool) {
 		c.end(st, call, peer.Result{Verdict: v, Cause: peer.NoMajority})
 	}
 	return ended
-}
-
-// Offering reports whether any offer awaits its answer.
-func (c *State) Offering() bool { return c.offers.open > 0 }
-
-// CanOffer reports whether there is room for another.
-func (c *State) CanOffer() bool {
-	return c.offers.next()-c.offers.floor < maxOpenOffers && c.reachesOwner()
-}
-
-// Offer sends a chunk of one key to the owner, again and again until both holders have it.
-func (c *State) Offer(st *peer.Step, chunk []byte) {
-	offer := &Call{offer: chunk, madeAt: st.Now}
-	c.offers.add(offer)
-	c.send(st, offer)
-}
-
-// EachOffer passes on the chunks that await their answers, each with when it was made.
-func (c *State) EachOffer(visit func(madeAt window.Micros, chunk []byte)) {
-	for offer := range c.offers.all {
-		visit(offer.madeAt.Windows, offer.offer)
-	}
 }
 
 // forgetShare frees the memory of an outage, once the holders have all that it admitted.

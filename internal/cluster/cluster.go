@@ -72,9 +72,9 @@ type State struct {
 	now    micros
 
 	epoch *Epoch // nil until this node founds or meets a cluster
-	// dormant means that the epoch came from a snapshot, this node's or another's.
+	// dormant means that the epoch came from a journal, this node's or another's.
 	dormant bool
-	// damaged means that a snapshot was, and that this node has been in no roster since.
+	// damaged means that a journal was, and that this node has been in no roster since.
 	damaged  bool
 	view     View
 	contacts map[ID]*contact
@@ -90,9 +90,13 @@ type State struct {
 	forkableAt          micros // since when this node could have gone on without one
 	leaseUntil          micros
 	leaving, ready      bool
+	// answering is true from when calls should come here, though it may not be ready.
+	answering bool
+	savedPast pastVersion
 	// What an operator told this node, until an epoch records it.
 	forgetting  []ID
 	acceptingIn uint64
+	dropping    []string
 
 	holdings    Holdings
 	standing    *Standing
@@ -102,7 +106,7 @@ type State struct {
 	effects     []Effect
 }
 
-// New starts a node, with what its snapshot says if it has one.
+// New starts a node, with what its journal says if it has one.
 func New(now micros, cfg Config, past Past) *State {
 	c := &State{
 		cfg: cfg, self: cfg.Self, legacy: past.Legacy, damaged: past.Damaged, contacts: map[ID]*contact{},
@@ -185,7 +189,7 @@ func (c *State) step() {
 	c.sendHeartbeats()
 }
 
-// prevails is supersedes, except that a cluster which exists only in snapshots
+// prevails is supersedes, except that a cluster which exists only in journals
 // never takes over another that is running.
 func prevails(a Mark, aDormant bool, b Mark, bDormant bool) bool {
 	if a.Number > 0 && b.Number > 0 && a.Lineage.Cluster != b.Lineage.Cluster && aDormant != bDormant {
@@ -205,6 +209,8 @@ func (c *State) adopt(e *Epoch, dormant bool) {
 			p.noteEviction(c.now)
 		}
 	}
+	dropped := e.DroppedSince(c.epoch.mark())
+	c.dropping = slices.DeleteFunc(c.dropping, func(rule string) bool { return slices.Contains(dropped, rule) })
 	c.epoch, c.adoptedAt, c.vote, c.proposal, c.forkableAt = e, c.now, vote{}, nil, 0
 	c.forgetting = slices.DeleteFunc(c.forgetting, func(id ID) bool { return !c.canForget(id) })
 	if e.AcceptedAt > c.acceptingIn {
@@ -221,43 +227,4 @@ func (c *State) announce(e *Epoch) {
 		c.send(p.ID, message)
 	}
 	c.adopt(e, false)
-}
-
-// A Legacy is what a node took over from earlier boots with their snapshot. It
-// answers for them as a former holder would.
-type Legacy struct {
-	Boots []ID
-	// Complete means that they stopped serving before they wrote it.
-	Complete bool
-}
-
-// Past is what a snapshot says of the cluster. The zero Past is for a node without one.
-type Past struct {
-	Epoch   *Epoch
-	Legacy  Legacy
-	Damaged bool
-}
-
-// maxBoots bounds a line of restarts that never got as far as a roster.
-const maxBoots = 8
-
-// Past is what this boot leaves to the next.
-func (c *State) Past() Past {
-	if c.epoch == nil {
-		return Past{Damaged: c.damaged}
-	}
-	// Earlier boots matter while the epoch knows them. If what they left was not
-	// complete, and this boot never got to make that a loss, it still is not.
-	var left Legacy
-	for _, boot := range c.legacy.Boots {
-		if _, named := c.epoch.FormerMember(boot); !c.ready || named && c.legacy.Complete {
-			left.Boots = append(left.Boots, boot)
-		}
-	}
-	left.Complete = c.legacy.Complete || c.ready || len(left.Boots) == 0
-	if len(left.Boots) >= maxBoots {
-		left.Boots = slices.Delete(left.Boots, 1, 2)
-	}
-	left.Boots = append(left.Boots, c.self.ID)
-	return Past{c.epoch, left, c.damaged}
 }

@@ -14,13 +14,17 @@ const (
 	// maxFormer is how many departed members are remembered beyond those that
 	// terms still name.
 	maxFormer = 64
+	// maxDrops is how many a node may miss while it is away, and still make up for.
+	maxDrops = 64
 )
 
 // A Member is one boot of a node.
 type Member struct {
-	ID         ID
-	Name, Addr string
+	ID               ID
+	Name, Addr, Zone string
 }
+
+func (m Member) onRing() ring.Member { return ring.Member{Name: m.Name, Zone: m.Zone} }
 
 // A Lineage is a line of epochs, each agreed by a majority of the one before.
 // Founding starts one, and so does a minority that goes on by itself.
@@ -80,6 +84,28 @@ type Epoch struct {
 	// Terms lists each partition's terms, from the last one known to have had
 	// both copies complete to the current one.
 	Terms [][]Term
+	// UsualSize is that of the roster, with the members that are likely just away.
+	UsualSize int
+	// Drops are the last few that operators asked for, oldest first.
+	Drops []Drop
+
+	votes []int // by roster position; nil if all are equal
+}
+
+// A Drop says that a rule's counts from before an epoch are to be forgotten.
+type Drop struct {
+	Rule  string
+	Epoch uint64
+}
+
+// DroppedSince names the rules whose counts were dropped after an earlier epoch of the same cluster.
+func (e *Epoch) DroppedSince(earlier Mark) (rules []string) {
+	for _, d := range e.Drops {
+		if earlier.Number > 0 && earlier.Lineage.Cluster == e.Lineage.Cluster && d.Epoch > earlier.Number {
+			rules = append(rules, d.Rule)
+		}
+	}
+	return rules
 }
 
 func (e *Epoch) mark() Mark {
@@ -108,141 +134,8 @@ func (e *Epoch) FormerMember(id ID) (FormerMember, bool) {
 	return e.Former[i], true
 }
 
-// quorum reports whether the members that pass the test are a majority of the
-// roster. Exactly half wins if it has the oldest, so any two quorums meet.
-func (e *Epoch) quorum(counts func(ID) bool) bool {
-	n := 0
-	for _, m := range e.Roster {
-		if counts(m.ID) {
-			n++
-		}
-	}
-	return 2*n > len(e.Roster) || 2*n == len(e.Roster) && counts(e.Roster[0].ID)
-}
-
 // Continues reports whether a node in the earlier epoch shares e's past, so
 // that its term numbers mean the same.
 func (e *Epoch) Continues(earlier Mark) bool {
 	return earlier.Lineage == e.Lineage || earlier.Lineage == e.Parent.Lineage && earlier.Number <= e.Parent.Number
-}
-
-// A change is what the next epoch is to be made from.
-type change struct {
-	lineage      Lineage
-	roster       []Member
-	forget       []ID
-	acceptLosses bool
-	// lostPast puts a term that nobody holds before the epoch, so that answers are marked.
-	lostPast bool
-	// settled reports whether a member has all its copies for the present epoch.
-	settled func(ID) bool
-}
-
-func foundingEpoch(partitions int, ch change) *Epoch {
-	before := Epoch{Mark: Mark{Lineage: ch.lineage}, Terms: make([][]Term, partitions)}
-	return before.next(ch)
-}
-
-func (e *Epoch) next(ch change) *Epoch {
-	n := &Epoch{Mark: Mark{ch.lineage, e.Number + 1}, Parent: e.Parent, Roster: ch.roster, AcceptedAt: e.AcceptedAt}
-	forked := ch.lineage != e.Lineage
-	if forked {
-		n.Parent = e.Mark
-	}
-	if ch.lostPast {
-		n.Number++
-	}
-	for p, term := range place(ch.roster, len(e.Terms)) {
-		terms := slices.Clone(e.Terms[p])
-		var last Term
-		if len(terms) > 0 {
-			last = e.Term(p)
-			settled := ch.settled(last.Owner) && (last.Backup == 0 || ch.settled(last.Backup))
-			if settled {
-				terms = terms[len(terms)-1:]
-			}
-			term = n.approach(term, last, settled)
-		}
-		if ch.lostPast {
-			last = Term{Since: e.Number + 1}
-			terms = append(terms, last)
-		}
-		if forked || last.Owner != term.Owner || last.Backup != term.Backup {
-			term.Since = n.Number
-			terms = append(terms, term)
-		}
-		for len(terms) > MaxTerms {
-			terms = terms[1:]
-			terms[0] = Term{Since: terms[0].Since}
-		}
-		n.Terms = append(n.Terms, terms)
-	}
-	if ch.acceptLosses {
-		n.AcceptedAt = n.Number
-	}
-	n.rememberFormer(e, ch.forget)
-	return n
-}
-
-// approach makes a partition's next owner its backup first, while a holder that
-// stays goes on serving. So calls do not wait for a copy, however large.
-func (e *Epoch) approach(goal, last Term, settled bool) Term {
-	keeper := last.Owner
-	if !e.Has(keeper) {
-		keeper = last.Backup
-	}
-	if !e.Has(keeper) || keeper == goal.Owner || settled && last.Holds(goal.Owner) {
-		return goal
-	}
-	e.Interim = true
-	return Term{Owner: keeper, Backup: goal.Owner}
-}
-
-func place(roster []Member, partitions int) []Term {
-	names, ids := make([]string, len(roster)), make(map[string]ID, len(roster))
-	for i, m := range roster {
-		names[i], ids[m.Name] = m.Name, m.ID
-	}
-	table, err := ring.New(names, partitions)
-	if err != nil {
-		panic(err) // rosters are built by admit, which rules this out
-	}
-	terms := make([]Term, partitions)
-	for p := range terms {
-		terms[p] = Term{Owner: ids[table.Owner(p)], Backup: ids[table.Backup(p)]}
-	}
-	return terms
-}
-
-// admit adds a member to a roster, unless its name is taken.
-func admit(roster []Member, m Member) []Member {
-	if m.Name == "" || slices.ContainsFunc(roster, func(other Member) bool { return other.Name == m.Name }) {
-		return roster
-	}
-	return append(roster, m)
-}
-
-func (e *Epoch) rememberFormer(before *Epoch, forget []ID) {
-	all := slices.Clone(before.Former)
-	for _, m := range before.Roster {
-		all = append(all, FormerMember{Member: m})
-	}
-	all = slices.DeleteFunc(all, func(f FormerMember) bool { return e.Has(f.ID) })
-	named := e.pastHolders()
-	for i, f := range all {
-		f.Forgotten = f.Forgotten || slices.Contains(forget, f.ID)
-		if named[f.ID] || i >= len(all)-maxFormer {
-			e.Former = append(e.Former, f)
-		}
-	}
-}
-
-func (e *Epoch) pastHolders() map[ID]bool {
-	holders := map[ID]bool{}
-	for _, terms := range e.Terms {
-		for _, t := range terms[:len(terms)-1] {
-			holders[t.Owner], holders[t.Backup] = true, true
-		}
-	}
-	return holders
 }

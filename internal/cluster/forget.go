@@ -89,3 +89,29 @@ func (c *State) toAcceptLosses() bool {
 		return p.last.acceptLosses && p.last.mark == c.epoch.Mark && c.reaches(p)
 	})
 }
+
+// Drop has every node forget a rule's counts. It is done once an epoch lists the rule as dropped since this one.
+func (c *State) Drop(now micros, rule string) (since Mark, err error) {
+	c.handle(now, func() {
+		switch since = c.epoch.mark(); {
+		case c.standing.CutOff || c.epoch == nil:
+			err = errors.New("cannot drop counts without a majority")
+		case len(c.dropping) >= maxDrops:
+			err = errors.New("too many drops are under way")
+		case !slices.Contains(c.dropping, rule):
+			c.dropping = append(c.dropping, rule)
+		}
+	})
+	return since, err
+}
+
+func (c *State) toDrop() []string {
+	rules := slices.Clone(c.dropping)
+	for _, p := range c.order {
+		if p.last.mark == c.epoch.Mark && c.reaches(p) {
+			rules = append(rules, p.last.dropping...)
+		}
+	}
+	slices.Sort(rules)
+	return slices.Compact(rules)
+}

@@ -85,7 +85,7 @@ func (c *State) damageInReach() bool {
 }
 
 // damageMayHideEpochs reports whether the members that are gone, and left no sound
-// snapshot, were enough to agree on later epochs than this one.
+// journal, were enough to agree on later epochs than this one.
 func (c *State) damageMayHideEpochs() bool {
 	return c.damageInReach() && c.epoch.quorum(func(id ID) bool {
 		switch heir := c.standing.Heirs[id]; {
@@ -105,14 +105,14 @@ func (c *State) damageMayHideEpochs() bool {
 func (c *State) considerFork() {
 	present, absent := c.forkRoster()
 	if c.cfg.Alone {
-		absent = 0
+		absent = nil
 	}
-	if len(present) <= absent || present[0].ID != c.self.ID {
+	if !outvote(present, absent) || present[0].ID != c.self.ID {
 		c.forkableAt = 0
 		return
 	}
 	c.forkableAt = cmp.Or(c.forkableAt, c.now)
-	if c.now-c.forkableAt >= c.forkWait(absent) {
+	if c.now-c.forkableAt >= c.forkWait(len(absent)) {
 		lineage := Lineage{Cluster: c.epoch.Lineage.Cluster, Forks: c.epoch.Lineage.Forks + 1, Branch: c.random.Uint32()}
 		c.announce(c.epoch.next(change{
 			lineage: lineage, roster: present, forget: c.toForget(), settled: c.settled, lostPast: c.damageMayHideEpochs(),
@@ -132,13 +132,13 @@ func (c *State) forkWait(absent int) micros {
 	return 5 * window.Second
 }
 
-// forkRoster returns the nodes in reach, if none of them knows better, and how
-// many absent members may still be running.
-func (c *State) forkRoster() (present []Member, absent int) {
+// forkRoster returns the nodes in reach, if none of them knows better, and the
+// absent members that may still be running.
+func (c *State) forkRoster() (present, absent []Member) {
 	if c.epoch == nil || c.cutOffAt == 0 || c.leaving || c.otherVersion() != "" || slices.ContainsFunc(c.order, func(p *contact) bool {
 		return c.reaches(p) && (p.last.majority || p.last.mark != c.epoch.Mark)
 	}) {
-		return nil, 0
+		return nil, nil
 	}
 	forget := c.toForget()
 	for _, m := range c.epoch.Roster {
@@ -146,7 +146,7 @@ func (c *State) forkRoster() (present []Member, absent int) {
 		case m.ID == c.self.ID || c.isFounder(p):
 			present = append(present, m)
 		case !c.reaches(p) && !c.succeeded(p) && !slices.Contains(forget, m.ID):
-			absent++
+			absent = append(absent, m)
 		}
 	}
 	return c.withNewcomers(present), absent

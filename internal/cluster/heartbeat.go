@@ -1,11 +1,14 @@
 package cluster
 
-import "slices"
+import (
+	"slices"
+	"sort"
+)
 
 // A heartbeat is what a node tells each peer about itself.
 type heartbeat struct {
-	name, addr string
-	mark       Mark
+	name, addr, zone string
+	mark             Mark
 	// sent is on the sender's clock, and echo is the last sent that it heard
 	// from the receiver. A fresh echo shows that the link works both ways.
 	sent, echo micros
@@ -21,7 +24,7 @@ type heartbeat struct {
 	canFound bool
 
 	dormant      bool
-	damaged      bool // it has lost a snapshot, and has been in no roster since
+	damaged      bool // it has lost a journal, and has been in no roster since
 	heirOf       []ID
 	acceptLosses bool
 	// newestGap is the newest term that it lacks and may yet get. That term's
@@ -30,11 +33,12 @@ type heartbeat struct {
 
 	unreached []ID // of the roster
 	forget    []ID
+	dropping  []string
 }
 
 func (h *heartbeat) sameNews(o *heartbeat) bool {
 	return h.mark == o.mark && h.newestGap == o.newestGap && h.flags() == o.flags() &&
-		slices.Equal(h.unreached, o.unreached) && slices.Equal(h.forget, o.forget)
+		slices.Equal(h.unreached, o.unreached) && slices.Equal(h.forget, o.forget) && slices.Equal(h.dropping, o.dropping)
 }
 
 func (c *State) onHeartbeat(from ID, hb heartbeat) {
@@ -46,7 +50,7 @@ func (c *State) onHeartbeat(from ID, hb heartbeat) {
 	if !slices.Equal(hb.unreached, p.last.unreached) {
 		p.complainingAt = c.now
 	}
-	p.last, p.echoed = hb, max(p.echoed, hb.echo)
+	p.last, p.Zone, p.echoed = hb, hb.zone, max(p.echoed, hb.echo)
 	if hb.mark == c.epoch.mark() && !hb.voted {
 		p.granted = max(p.granted, hb.echo)
 	}
@@ -83,12 +87,9 @@ func (c *State) renewLease() {
 		times[i] = granted(m.ID)
 	}
 	slices.Sort(times)
-	// A quorum is the newer half, or that and one more.
-	for i := len(times) / 2; i >= max(0, len(times)/2-1) && times[i] > 0; i-- {
-		if c.epoch.quorum(func(id ID) bool { return granted(id) >= times[i] }) {
-			c.leaseUntil = max(c.leaseUntil, times[i]+LeaseLength)
-			return
-		}
+	tooNew := sort.Search(len(times), func(i int) bool { return !c.epoch.quorum(func(id ID) bool { return granted(id) >= times[i] }) })
+	if newest := times[tooNew-1]; newest > 0 {
+		c.leaseUntil = max(c.leaseUntil, newest+LeaseLength)
 	}
 }
 
@@ -99,12 +100,12 @@ func (c *State) wants(p *contact) bool {
 // news is the part of a heartbeat that is the same for every peer.
 func (c *State) news() heartbeat {
 	hb := heartbeat{
-		name: c.self.Name, addr: c.self.Addr, mark: c.epoch.mark(), sent: c.now,
+		name: c.self.Name, addr: c.self.Addr, zone: c.self.Zone, mark: c.epoch.mark(), sent: c.now,
 		voted: c.vote.value != nil, majority: c.hasMajority(), leaving: c.leaving,
 		settled:  c.settled(c.self.ID),
 		listened: c.listened(), canFound: c.canFound(), forget: slices.Clone(c.forgetting),
 		dormant: c.dormant, damaged: c.damaged, heirOf: c.legacy.Boots,
-		acceptLosses: c.acceptingIn > 0, newestGap: c.holdings.NewestGap,
+		acceptLosses: c.acceptingIn > 0, newestGap: c.holdings.NewestGap, dropping: slices.Clone(c.dropping),
 	}
 	if c.epoch != nil {
 		member := c.epoch.Has(c.self.ID)

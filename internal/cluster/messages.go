@@ -13,11 +13,13 @@ var errEpoch = errors.New("an epoch is malformed")
 
 func encode(kind peer.Kind, m proto.Message) []byte { return peer.AppendProto([]byte{byte(kind)}, m) }
 
-func (m Mark) proto() *peerpb.Mark {
+// Proto encodes the mark.
+func (m Mark) Proto() *peerpb.Mark {
 	return &peerpb.Mark{Cluster: m.Lineage.Cluster, Forks: m.Lineage.Forks, Branch: m.Lineage.Branch, Number: m.Number}
 }
 
-func markOf(m *peerpb.Mark) Mark {
+// MarkOf undoes Proto.
+func MarkOf(m *peerpb.Mark) Mark {
 	return Mark{Lineage{m.GetCluster(), m.GetForks(), m.GetBranch()}, m.GetNumber()}
 }
 
@@ -36,7 +38,7 @@ func (h *heartbeat) flags() (bits uint64) {
 
 func (h *heartbeat) encode() []byte {
 	return encode(peer.Heartbeat, &peerpb.Heartbeat{
-		Name: h.name, Addr: h.addr, Mark: h.mark.proto(), Sent: int64(h.sent), Echo: int64(h.echo), Replies: uint32(h.replies), Flags: h.flags(),
+		Name: h.name, Addr: h.addr, Zone: h.zone, Dropping: h.dropping, Mark: h.mark.Proto(), Sent: int64(h.sent), Echo: int64(h.echo), Replies: uint32(h.replies), Flags: h.flags(),
 		NewestGap: h.newestGap, Unreached: peer.Convert[uint64](h.unreached), Forget: peer.Convert[uint64](h.forget), HeirOf: peer.Convert[uint64](h.heirOf),
 	})
 }
@@ -45,7 +47,7 @@ func decodeHeartbeat(body []byte) (heartbeat, error) {
 	var m peerpb.Heartbeat
 	err := proto.Unmarshal(body, &m)
 	h := heartbeat{
-		name: m.GetName(), addr: m.GetAddr(), mark: markOf(m.GetMark()), sent: micros(m.GetSent()), echo: micros(m.GetEcho()), replies: uint8(min(m.GetReplies(), 2)),
+		name: m.GetName(), addr: m.GetAddr(), zone: m.GetZone(), dropping: m.GetDropping(), mark: MarkOf(m.GetMark()), sent: micros(m.GetSent()), echo: micros(m.GetEcho()), replies: uint8(min(m.GetReplies(), 2)),
 		newestGap: m.GetNewestGap(), unreached: peer.Convert[ID](m.GetUnreached()), forget: peer.Convert[ID](m.GetForget()), heirOf: peer.Convert[ID](m.GetHeirOf()),
 	}
 	for i, field := range h.flagFields() {
@@ -67,17 +69,22 @@ func decodeAnnouncement(body []byte, partitions int) (e *Epoch, dormant bool, er
 }
 
 func (m Member) proto(forgotten bool) *peerpb.Member {
-	return &peerpb.Member{Id: uint64(m.ID), Name: m.Name, Addr: m.Addr, Forgotten: forgotten}
+	return &peerpb.Member{Id: uint64(m.ID), Name: m.Name, Addr: m.Addr, Zone: m.Zone, Forgotten: forgotten}
 }
 
-func memberOf(m *peerpb.Member) Member { return Member{ID(m.GetId()), m.GetName(), m.GetAddr()} }
+func memberOf(m *peerpb.Member) Member {
+	return Member{ID(m.GetId()), m.GetName(), m.GetAddr(), m.GetZone()}
+}
 
 // Proto is nil for a nil epoch.
 func (e *Epoch) Proto() *peerpb.Epoch {
 	if e == nil {
 		return nil
 	}
-	m := &peerpb.Epoch{Mark: e.proto(), Parent: e.Parent.proto(), AcceptedAt: e.AcceptedAt, Interim: e.Interim}
+	m := &peerpb.Epoch{Mark: e.Mark.Proto(), Parent: e.Parent.Proto(), AcceptedAt: e.AcceptedAt, Interim: e.Interim, UsualSize: uint32(e.UsualSize)}
+	for _, d := range e.Drops {
+		m.Drops = append(m.Drops, &peerpb.Drop{Rule: d.Rule, Epoch: d.Epoch})
+	}
 	for _, member := range e.Roster {
 		m.Roster = append(m.Roster, member.proto(false))
 	}
@@ -96,7 +103,7 @@ func (e *Epoch) Proto() *peerpb.Epoch {
 
 // EpochOf undoes Proto, and checks what the rest of the package takes for granted.
 func EpochOf(m *peerpb.Epoch, partitions int) (*Epoch, error) {
-	e := &Epoch{Mark: markOf(m.GetMark()), Parent: markOf(m.GetParent()), AcceptedAt: m.GetAcceptedAt(), Interim: m.GetInterim()}
+	e := &Epoch{Mark: MarkOf(m.GetMark()), Parent: MarkOf(m.GetParent()), AcceptedAt: m.GetAcceptedAt(), Interim: m.GetInterim()}
 	if e.Number == 0 || len(m.GetRoster()) > 2*maxContacts || len(m.GetPartitions()) != partitions {
 		return nil, errEpoch
 	}
@@ -107,6 +114,10 @@ func EpochOf(m *peerpb.Epoch, partitions int) (*Epoch, error) {
 		if e.Roster = admit(e.Roster, memberOf(member)); len(e.Roster) == i {
 			return nil, errEpoch
 		}
+	}
+	e.votes, e.UsualSize = votesOf(e.Roster), max(len(e.Roster), int(min(m.GetUsualSize(), 2*maxContacts)))
+	for _, d := range m.GetDrops() {
+		e.Drops = append(e.Drops, Drop{d.GetRule(), d.GetEpoch()})
 	}
 	for _, f := range m.GetFormer() {
 		e.Former = append(e.Former, FormerMember{memberOf(f), f.GetForgotten()})
@@ -129,7 +140,7 @@ func EpochOf(m *peerpb.Epoch, partitions int) (*Epoch, error) {
 
 func (m ballotMessage) encode(kind peer.Kind) []byte {
 	return encode(kind, &peerpb.Ballot{
-		After: m.after.proto(), Round: m.ballot.round, Proposer: uint64(m.ballot.proposer),
+		After: m.after.Proto(), Round: m.ballot.round, Proposer: uint64(m.ballot.proposer),
 		AcceptedRound: m.accepted.round, AcceptedProposer: uint64(m.accepted.proposer), Value: m.value.Proto(),
 	})
 }
@@ -137,7 +148,7 @@ func (m ballotMessage) encode(kind peer.Kind) []byte {
 func decodeBallotMessage(body []byte, partitions int) (ballotMessage, error) {
 	var m peerpb.Ballot
 	err := proto.Unmarshal(body, &m)
-	decoded := ballotMessage{after: markOf(m.GetAfter()), ballot: ballot{m.GetRound(), ID(m.GetProposer())}, accepted: ballot{m.GetAcceptedRound(), ID(m.GetAcceptedProposer())}}
+	decoded := ballotMessage{after: MarkOf(m.GetAfter()), ballot: ballot{m.GetRound(), ID(m.GetProposer())}, accepted: ballot{m.GetAcceptedRound(), ID(m.GetAcceptedProposer())}}
 	if err == nil && m.GetValue() != nil {
 		decoded.value, err = EpochOf(m.GetValue(), partitions)
 	}

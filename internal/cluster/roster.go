@@ -4,6 +4,7 @@ import (
 	"slices"
 
 	"github.com/ringfence-go/ringfence/internal/peer"
+	"github.com/ringfence-go/ringfence/window"
 )
 
 const (
@@ -13,6 +14,8 @@ const (
 	// Joins and leaves wait for the cluster to settle once a partition has this
 	// many terms outstanding.
 	busyTerms = MaxTerms / 3
+	// A roster that has been smaller than usual for this long is taken to stay so.
+	resizeAfter = 3600 * window.Second
 )
 
 // lead moves the cluster to its next epoch, if that falls to this node.
@@ -69,8 +72,9 @@ func (c *State) nextChange() (ch change, needed bool) {
 		}
 	}
 	ch = change{lineage: c.epoch.Lineage, roster: roster, forget: c.toForget(), acceptLosses: c.toAcceptLosses(), settled: c.settled}
+	ch.drop, ch.resize = c.toDrop(), c.epoch.UsualSize > len(c.epoch.Roster) && c.now-c.adoptedAt >= resizeAfter
 	forgets := slices.ContainsFunc(ch.forget, func(id ID) bool { return !hasMember(roster, id) })
-	return ch, !slices.Equal(roster, c.epoch.Roster) || forgets || ch.acceptLosses ||
+	return ch, !slices.Equal(roster, c.epoch.Roster) || forgets || ch.acceptLosses || len(ch.drop) > 0 || ch.resize ||
 		c.epoch.Interim && c.allSettled() || c.voteStalled()
 }
 

@@ -12,6 +12,9 @@ import (
 // limits among the nodes that it reaches, rather than the whole roster.
 const loneAfter = 60 * window.Second
 
+// resumeWait is how long restarted nodes wait for the rest before they ask for calls.
+const resumeWait = 5 * window.Second
+
 // A Standing is what partitions need to know of the cluster. It never changes.
 type Standing struct {
 	Epoch *Epoch
@@ -24,7 +27,7 @@ type Standing struct {
 	// Satisfied holds the members that need no copy from this node, each with the
 	// newest term that it still hopes for from another.
 	Satisfied map[ID]uint64
-	// Heirs maps an ended boot to the live node that has its snapshot.
+	// Heirs maps an ended boot to the live node that has its journal.
 	Heirs map[ID]ID
 	// Relay carries the calls of a node outside the roster to holders that it
 	// cannot reach.
@@ -60,12 +63,16 @@ type Holdings struct {
 	Epoch      *Epoch
 	Recovering int
 	Lost       int
-	Owed       int // partitions with copies or admissions that others may still need
-	Calls      int
-	Keys       int
-	NewestGap  uint64
-	Wanted     []ID // former holders whose copies would fill a gap
-	Awaited    []ID // holders of lost terms
+	LostUntil  micros // the latest that a lost admission can have been made, on the clock of the windows
+	// LocalLostUntil is the same for rules of local scope, or zero.
+	LocalLostUntil micros
+	Copies         int // partitions of which it has one
+	Owed           int // partitions with copies or admissions that others may still need
+	Calls          int
+	Keys           int
+	NewestGap      uint64
+	Wanted         []ID // former holders whose copies would fill a gap
+	Awaited        []ID // holders of lost terms
 }
 
 // Standing returns a new value whenever the partitions should look again, and when
@@ -82,6 +89,18 @@ func (c *State) publish() {
 	}
 	c.wasLeased = c.leased()
 	c.ready = c.ready || c.leased() && c.epoch.Has(c.self.ID) && c.settled(c.self.ID)
+	c.answering = c.answering || c.ready || c.waitsInVain()
+}
+
+// waitsInVain reports that a stopped cluster is not all coming back at once. A node that has
+// restarted by itself must look unready for longer, or a rolling restart would go on without it.
+func (c *State) waitsInVain() bool {
+	if waited := c.now - c.bootedAt; !c.dormant || waited < resumeWait || c.otherVersion() != "" {
+		return false
+	} else if waited >= loneAfter {
+		return true
+	}
+	return slices.ContainsFunc(c.order, func(p *contact) bool { return p.last.dormant && c.reaches(p) })
 }
 
 func (c *State) assess() *Standing {

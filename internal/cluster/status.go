@@ -6,6 +6,7 @@ import (
 	"strings"
 
 	"github.com/ringfence-go/ringfence/internal/peer"
+	"github.com/ringfence-go/ringfence/window"
 )
 
 // Status is one node's picture of itself and its cluster.
@@ -15,6 +16,8 @@ type Status struct {
 	Live, Absent []Member
 	// Ready is true from when this node first had its place and its copies.
 	Ready bool
+	// Answering is true from then too, or from when it is no use waiting for that.
+	Answering bool
 	// Settled means that every partition has both holders, copies complete.
 	Settled bool
 	// HandedOver means that a leaving node has nothing more to give.
@@ -26,11 +29,16 @@ type Status struct {
 	Recovering, Lost int
 	Awaited          []string
 	Keys             int
+	// LostUntil and LocalLostUntil are as in Holdings.
+	LostUntil, LocalLostUntil window.Micros
+	// Last means that no node is staying that could take its counts.
+	Last bool
 }
 
 // Status reports the state as of the last input.
 func (c *State) Status() Status {
 	s := Status{Epoch: c.epoch, Ready: c.ready, HandedOver: c.handedOver(), Recovering: c.holdings.Recovering, Lost: c.holdings.Lost, Keys: c.holdings.Keys}
+	s.Answering, s.Last, s.LostUntil, s.LocalLostUntil = c.answering, !c.anyoneStays(), c.holdings.LostUntil, c.holdings.LocalLostUntil
 	if c.epoch != nil {
 		for _, m := range c.epoch.Roster {
 			if live, ok := c.liveAs(m); ok {
@@ -121,14 +129,17 @@ func (c *State) waiting(s Status) string {
 	return "not a member yet"
 }
 
+func (c *State) anyoneStays() bool {
+	return slices.ContainsFunc(c.order, func(p *contact) bool {
+		return !p.last.leaving && !c.suspects(p) && (c.reaches(p) || c.epoch.Has(p.ID))
+	})
+}
+
 func (c *State) handedOver() bool {
 	if !c.leaving || c.holdings.Calls > 0 {
 		return false
 	}
-	anyoneStays := slices.ContainsFunc(c.order, func(p *contact) bool {
-		return !p.last.leaving && !c.suspects(p) && (c.reaches(p) || c.epoch.Has(p.ID))
-	})
-	if c.epoch == nil || !anyoneStays {
+	if c.epoch == nil || !c.anyoneStays() {
 		return true
 	}
 	// A member that is behind still counts on this node's vote.

@@ -19,7 +19,8 @@ type Call struct {
 	wantsReceipt, wantsRevocable bool
 
 	window.Verdict
-	Degraded bool
+	// Cause is empty if the answer is exact.
+	Cause ringfence.Cause
 	// Unreached means that the store waited for an exact answer in vain.
 	Unreached bool
 	// Ordered means that the store keeps the order of waiters.

@@ -24,7 +24,9 @@ func (silentBackup) Decide(ctx context.Context, c *engine.Call) error {
 	if deadline, _ := ctx.Deadline(); c.Query.Op == window.Take {
 		time.Sleep(request.PatienceOf(ctx, deadline))
 	}
-	c.Allowed, c.Degraded = true, c.Query.Op == window.Take
+	if c.Allowed, c.Cause = true, ""; c.Query.Op == window.Take {
+		c.Cause = ringfence.CauseTimeout
+	}
 	return nil
 }
 

@@ -108,7 +108,7 @@ func (c *Call) report(d *ringfence.Decision) error {
 	l := &c.Query.Limits[c.Tightest]
 	d.Allowed, d.Limit, d.Window, d.Remaining = c.Allowed, l.Capacity(), l.Length().Duration(), c.Remaining
 	d.RetryAfter, d.ResetAfter = c.RetryAfter.Duration(), c.ResetAfter.Duration()
-	d.Degraded, d.Shadow, d.InFlight = c.Degraded, c.Rule.Shadow, l.Kind == window.Slots && !c.Paused
+	d.Degraded, d.Cause, d.Shadow, d.InFlight = c.Cause != "", c.Cause, c.Rule.Shadow, l.Kind == window.Slots && !c.Paused
 	for i := 0; c.Receipt != "" && i < len(c.Query.Limits); i++ {
 		if l := &c.Query.Limits[i]; l.Kind == window.Slots {
 			d.Lease, d.LeaseFor = base64.RawURLEncoding.EncodeToString([]byte(c.Receipt)), l.Window.Duration()

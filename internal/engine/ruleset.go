@@ -5,8 +5,12 @@ package engine
 import (
 	"cmp"
 	"fmt"
+	"slices"
+	"time"
 
 	"github.com/ringfence-go/ringfence"
+	"github.com/ringfence-go/ringfence/internal/degraded"
+	"github.com/ringfence-go/ringfence/window"
 )
 
 // A Set is a checked, immutable set of rules.
@@ -17,10 +21,9 @@ type Set struct {
 
 // A Rule is a ringfence.Rule made ready for look-ups.
 type Rule struct {
-	Name   string
-	Local  bool
-	Policy ringfence.Policy
-	Shadow bool
+	Name  string
+	Local bool
+	degraded.Fallback
 
 	counters  *counters
 	limits    limits
@@ -48,8 +51,9 @@ func (s *Set) next(rules []ringfence.Rule) (*Set, error) {
 
 func compile(r ringfence.Rule) *Rule {
 	c := &Rule{
-		Name: r.Name, Local: r.Scope == ringfence.Local, Policy: r.OnDegraded, Shadow: r.Shadow,
-		limits: convert(r.Limits), counters: &counters{},
+		Name: r.Name, Local: r.Scope == ringfence.Local,
+		Fallback: degraded.Fallback{Policy: r.OnDegraded, Shadow: r.Shadow, AcceptLossAfter: window.Span(r.AcceptLossAfter)},
+		limits:   convert(r.Limits), counters: &counters{},
 		overrides: compileOverrides(r.Overrides, func(o ringfence.Override) limits { return convert(o.Limits) }),
 	}
 	if len(r.Limits) == 0 {
@@ -59,3 +63,18 @@ func compile(r ringfence.Rule) *Rule {
 }
 
 func (s *Set) rule(name string) *Rule { return cmp.Or(s.byName[name], s.undeclared) }
+
+// LongestReach is how far back a rule's admissions can count, which is unknown if requests bring the limits.
+func LongestReach(r ringfence.Rule) (longest window.Micros) {
+	if len(r.Limits) == 0 {
+		return window.Span(ringfence.MaxWindow)
+	}
+	for _, o := range append(slices.Clip(r.Overrides), ringfence.Override{Limits: r.Limits}) {
+		for i, l := range convert(o.Limits).converted {
+			if longest = max(longest, l.Length()); o.Limits[i].Per != 0 {
+				longest = max(longest, window.Span(32*24*time.Hour))
+			}
+		}
+	}
+	return longest
+}

@@ -10,6 +10,7 @@ import (
 	"fmt"
 	"log/slog"
 	"maps"
+	"net"
 	"net/netip"
 	"slices"
 	"strconv"
@@ -34,8 +35,10 @@ type Config struct {
 	Port    *port.Port
 	Seeds   []Seed
 	Secrets []string
-	// Probe asks who answers at an address.
-	Probe func(ctx context.Context, addr string) (cluster.Member, error)
+	// Probe asks who answers at an address, and whether it is of this node's cluster.
+	Probe func(ctx context.Context, addr string) (m cluster.Member, related bool, err error)
+	// Resolver may be nil.
+	Resolver *net.Resolver
 	// Publish takes each new view, one at a time.
 	Publish func(cluster.View)
 	Logger  *slog.Logger
@@ -66,7 +69,7 @@ func New(cfg Config) (*Gossip, error) {
 	}
 	c := memberlist.DefaultLANConfig()
 	// A name per boot spares a restarted node memberlist's name conflicts.
-	c.Name = strconv.FormatUint(uint64(cfg.Self.ID), 16)
+	c.Name = nameOf(cfg.Self.ID)
 	c.Label = "ringfence"
 	c.ProbeInterval, c.ProbeTimeout, c.AwarenessMaxMultiplier = probeInterval, probeInterval/2, 1
 	c.GossipInterval, c.PushPullInterval, c.TCPTimeout = 50*time.Millisecond, 10*time.Second, time.Second
@@ -77,7 +80,7 @@ func New(cfg Config) (*Gossip, error) {
 	if c.Keyring, err = keyring(cfg.Secrets); err != nil {
 		return nil, err
 	}
-	g.network = newNetwork(cfg.Port, g.self)
+	g.network = newNetwork(cfg.Port, g.self, cfg.Self.ID)
 	c.Transport = g.network
 	if g.list, err = memberlist.Create(c); err != nil {
 		_ = g.network.Shutdown()
@@ -177,9 +180,15 @@ func (g *Gossip) Close() {
 // delegate copies what it needs at once: memberlist's nodes are live state.
 type delegate struct{ g *Gossip }
 
+func nameOf(id peer.ID) string { return strconv.FormatUint(uint64(id), 16) }
+
+func idOf(name string) peer.ID {
+	id, _ := strconv.ParseUint(name, 16, 64) // zero is nobody
+	return peer.ID(id)
+}
+
 func memberOf(n *memberlist.Node) cluster.Member {
-	id, _ := strconv.ParseUint(n.Name, 16, 64)
-	return cluster.Member{ID: peer.ID(id), Name: string(n.Meta), Addr: n.Address()}
+	return cluster.Member{ID: idOf(n.Name), Name: string(n.Meta), Addr: n.Address()}
 }
 
 func (d delegate) NotifyJoin(n *memberlist.Node) {

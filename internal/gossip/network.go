@@ -1,7 +1,11 @@
 package gossip
 
 import (
+	"bytes"
 	"context"
+	"encoding/binary"
+	"errors"
+	"io"
 	"net"
 	"net/netip"
 	"slices"
@@ -12,13 +16,18 @@ import (
 	"github.com/hashicorp/memberlist"
 
 	"github.com/ringfence-go/ringfence/internal/gossip/port"
+	"github.com/ringfence-go/ringfence/internal/peer"
 )
 
 // network is memberlist's transport on a shared port. Shutting it down also
 // breaks off the exchanges that memberlist would leave running.
+//
+// Each packet and stream starts by naming the boot that it is for. Otherwise gossip for a
+// dead member would reach whoever has its address now, and draw that into the cluster.
 type network struct {
 	port      *port.Port
 	advertise netip.AddrPort
+	label     []byte
 	packets   chan *memberlist.Packet
 	streams   chan net.Conn
 	wroteAt   atomic.Pointer[time.Time]
@@ -27,8 +36,12 @@ type network struct {
 	running   sync.WaitGroup
 }
 
-func newNetwork(p *port.Port, advertise netip.AddrPort) *network {
-	n := &network{port: p, advertise: advertise, packets: make(chan *memberlist.Packet), streams: make(chan net.Conn)}
+func labelFor(id peer.ID) []byte {
+	return binary.LittleEndian.AppendUint64([]byte{port.GossipByte}, uint64(id))
+}
+
+func newNetwork(p *port.Port, advertise netip.AddrPort, self peer.ID) *network {
+	n := &network{port: p, advertise: advertise, label: labelFor(self), packets: make(chan *memberlist.Packet), streams: make(chan net.Conn)}
 	n.wroteAt.Store(&time.Time{})
 	n.ctx, n.cancel = context.WithCancel(context.Background())
 	n.running.Go(n.readPackets)
@@ -39,9 +52,9 @@ func newNetwork(p *port.Port, advertise netip.AddrPort) *network {
 func (n *network) readPackets() {
 	buffer := make([]byte, 64<<10)
 	for n.ctx.Err() == nil {
-		if size, from, err := n.port.Packets.ReadFrom(buffer); err == nil && size > 0 {
+		if size, from, err := n.port.Packets.ReadFrom(buffer); err == nil && size > len(n.label) && bytes.HasPrefix(buffer, n.label) {
 			select {
-			case n.packets <- &memberlist.Packet{Buf: slices.Clone(buffer[:size]), From: from, Timestamp: time.Now()}:
+			case n.packets <- &memberlist.Packet{Buf: slices.Clone(buffer[len(n.label):size]), From: from, Timestamp: time.Now()}:
 			case <-n.ctx.Done():
 			}
 		}
@@ -53,12 +66,29 @@ func (n *network) passStreams() {
 		select {
 		case conn := <-n.port.Gossip:
 			select {
-			case n.streams <- n.tie(conn):
+			case n.streams <- &labelledConn{n.tie(conn), n.label}:
 			case <-n.ctx.Done():
 			}
 		case <-n.ctx.Done():
 		}
 	}
+}
+
+// A labelledConn can be read only if it starts with the label.
+type labelledConn struct {
+	net.Conn
+	label []byte // nil once it has been read
+}
+
+func (c *labelledConn) Read(b []byte) (int, error) {
+	if c.label != nil {
+		found := make([]byte, len(c.label))
+		if _, err := io.ReadFull(c.Conn, found); err != nil || !bytes.Equal(found, c.label) {
+			return 0, io.EOF
+		}
+		c.label = nil
+	}
+	return c.Conn.Read(b)
 }
 
 // A tiedConn is closed at shutdown, if not before.
@@ -80,23 +110,32 @@ func (n *network) FinalAdvertiseAddr(string, int) (net.IP, int, error) {
 	return n.advertise.Addr().AsSlice(), int(n.advertise.Port()), nil
 }
 
-func (n *network) WriteTo(packet []byte, addr string) (time.Time, error) {
-	to, err := netip.ParseAddrPort(addr)
+// memberlist calls these two only on a transport that lacks the next two.
+func (*network) WriteTo([]byte, string) (time.Time, error) { return time.Time{}, errors.ErrUnsupported }
+func (*network) DialTimeout(string, time.Duration) (net.Conn, error) {
+	return nil, errors.ErrUnsupported
+}
+
+func (n *network) WriteToAddress(packet []byte, addr memberlist.Address) (time.Time, error) {
+	to, err := netip.ParseAddrPort(addr.Addr)
 	if err != nil || n.ctx.Err() != nil {
 		return time.Time{}, net.ErrClosed
 	}
 	now := time.Now()
 	n.wroteAt.Store(&now)
-	_, err = n.port.Packets.WriteToUDPAddrPort(packet, to)
+	_, err = n.port.Packets.WriteToUDPAddrPort(append(labelFor(idOf(addr.Name)), packet...), to)
 	return now, err
 }
 
 func (n *network) lastWrite() time.Time { return *n.wroteAt.Load() }
 
-func (n *network) DialTimeout(addr string, timeout time.Duration) (net.Conn, error) {
-	conn, err := (&net.Dialer{Timeout: timeout}).DialContext(n.ctx, "tcp", addr)
+func (n *network) DialAddressTimeout(addr memberlist.Address, timeout time.Duration) (net.Conn, error) {
+	conn, err := (&net.Dialer{Timeout: timeout}).DialContext(n.ctx, "tcp", addr.Addr)
 	if err != nil {
 		return nil, err
+	}
+	if _, err := conn.Write(labelFor(idOf(addr.Name))); err != nil {
+		return nil, errors.Join(err, conn.Close())
 	}
 	return n.tie(conn), nil
 }

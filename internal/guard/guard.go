@@ -38,3 +38,19 @@ func Distinct(reqs []ringfence.Request) []ringfence.Request {
 	}
 	return distinct
 }
+
+// DegradedHeader has the cause of a DoubtfulDenial.
+const DegradedHeader = "X-Ringfence-Degraded"
+
+// DoubtfulDenial says why requests were denied without an exact answer. It is empty if
+// they passed, or if any quota is known to be spent.
+func DoubtfulDenial(ds ringfence.Decisions) (cause ringfence.Cause) {
+	for _, d := range ds {
+		if !d.Allowed && !d.Degraded {
+			return ""
+		} else if !d.Allowed {
+			cause = d.Cause
+		}
+	}
+	return cause
+}

@@ -48,6 +48,9 @@ func SetHeaders(h http.Header, reqs []ringfence.Request, ds ringfence.Decisions)
 	if !d.Allowed {
 		h.Set("Retry-After", strconv.FormatInt(effectiveWindow(d), 10))
 	}
+	if cause := DoubtfulDenial(ds); cause != "" {
+		h.Set(DegradedHeader, string(cause))
+	}
 	if enforced(d) {
 		h.Add("RateLimit-Policy", strings.Join(policies, ", "))
 		h.Add("RateLimit", strings.Join(limits, ", "))

@@ -1,10 +1,12 @@
 package peer
 
 import (
+	"slices"
 	"strings"
 
 	"github.com/ringfence-go/ringfence"
 	"github.com/ringfence-go/ringfence/internal/behalf"
+	"github.com/ringfence-go/ringfence/internal/degraded"
 	"github.com/ringfence-go/ringfence/internal/wire"
 	"github.com/ringfence-go/ringfence/window"
 )
@@ -75,7 +77,7 @@ func ReadTicket(r *wire.Reader) (t Ticket) {
 
 // An Order is what a call asks beyond its query.
 type Order struct {
-	Policy ringfence.Policy
+	degraded.Fallback
 	// Repeated means that an earlier try may have been applied.
 	Repeated bool
 	// No try was made before FirstTerm.
@@ -85,13 +87,16 @@ type Order struct {
 // Append encodes the order.
 func (o Order) Append(b *wire.Buffer) {
 	b.Byte(byte(o.Policy))
+	b.Bool(o.Shadow)
+	b.Uint(uint64(o.AcceptLossAfter))
 	b.Bool(o.Repeated)
 	b.Uint(o.FirstTerm)
 }
 
 // ReadOrder undoes Append.
 func ReadOrder(r *wire.Reader) Order {
-	return Order{Policy: ringfence.Policy(r.Byte()), Repeated: r.Bool(), FirstTerm: r.Uint()}
+	f := degraded.Fallback{Policy: ringfence.Policy(r.Byte()), Shadow: r.Bool(), AcceptLossAfter: window.Micros(r.UpTo(1 << 50))}
+	return Order{Fallback: f, Repeated: r.Bool(), FirstTerm: r.Uint()}
 }
 
 // fieldTurn ends the call of a waiter.
@@ -133,12 +138,28 @@ const (
 	TimedOut          // no answer came in time
 	NoMajority        // this node is cut off, or there is no cluster yet
 	Lost              // both copies of some of the window are gone
-	Full              // memory is near its cap and the key is new
+	Full              // memory is short, and the rule has to give way
 	Unanswered        // quota was to be freed, and may or may not have been
 	Unsupported       // the owner is of an earlier release, and does not know the call
 	Stopped           // the node is closed
 	Causes            // how many there are
 )
+
+func publicCauses() [Unanswered]ringfence.Cause {
+	return [...]ringfence.Cause{TimedOut: ringfence.CauseTimeout, NoMajority: ringfence.CauseNoMajority, Lost: ringfence.CauseLost, Full: ringfence.CauseMemory}
+}
+
+// Public is for a cause that comes with a verdict.
+func (c Cause) Public() ringfence.Cause { return publicCauses()[c] }
+
+// CauseOf undoes Public.
+func CauseOf(public ringfence.Cause) Cause {
+	if public == "" {
+		return Exact
+	}
+	causes := publicCauses()
+	return Cause(slices.Index(causes[:], public))
+}
 
 // A Result is the answer to a call.
 type Result struct {

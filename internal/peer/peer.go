@@ -11,7 +11,7 @@ import (
 
 // Version changes only if a message, or the hash from key to partition, changes its
 // meaning. New fields and new kinds of message need none: a node passes over them.
-const Version = 2
+const Version = 3
 
 // An ID names one boot of a node. Zero means nobody.
 type ID uint64
@@ -85,8 +85,6 @@ type Step struct {
 	Now Now
 	// Leased means that a majority has lately confirmed this node's epoch.
 	Leased bool
-	// Full means that memory is near its cap.
-	Full bool
 	// ChunkAt is when any partition of this node last got a part of a copy.
 	ChunkAt window.Micros
 

@@ -1,7 +1,6 @@
 package protocol
 
 import (
-	"github.com/ringfence-go/ringfence"
 	"github.com/ringfence-go/ringfence/internal/behalf"
 	"github.com/ringfence-go/ringfence/internal/caller"
 	"github.com/ringfence-go/ringfence/internal/degraded"
@@ -17,44 +16,42 @@ func (c *Core) partitionOf(q *window.Query) *partition {
 // DecideAtOnce fills in a zero Result if no other node need be asked: the scope is local,
 // this node is a cluster of one, or it knows that the call is denied. In that last case
 // it also says how often it has given that denial.
-func (c *Core) DecideAtOnce(res *peer.Result, now peer.Now, q *window.Query, by *behalf.Step, policy ringfence.Policy, local bool) (ok bool, repeats uint32) {
+func (c *Core) DecideAtOnce(res *peer.Result, now peer.Now, q *window.Query, by *behalf.Step, f degraded.Fallback, local bool) (ok bool, repeats uint32) {
 	p, s := c.partitionOf(q), c.standing.Load()
 	if !local && (s.Epoch == nil || len(s.Epoch.Roster) > 1) && (!p.caller.MayRepeat(now, q) || by.Origin.Repeated) {
 		return false, 0
 	}
-	p.mu.Lock()
-	p.now = p.now.Latest(now)
+	p.lock(now)
 	switch ok = true; {
 	case p.stopped:
 		ok = false
-	case local && c.full() && degraded.IsNew(p.local, q):
-		*res = peer.Result{Verdict: degraded.Blind(policy), Cause: peer.Full}
-	case local && p.localTurns.Concerns(q, &by.Turn):
+	case local && p.local.turns.Concerns(q, &by.Turn):
 		p.mu.Unlock()
-		p.decideLocalInTurn(res, now, q, &by.Turn)
+		p.decideLocalInTurn(res, now, q, f, &by.Turn)
 		return true, 0
 	case local:
-		p.local.ApplyInto(&res.Verdict, p.now.Windows, q, nil)
+		p.local.decide(res, p.now.Windows, q, f)
 	case p.standing == c.standing.Load() && p.replica.ServesAlone(q, &by.Turn) && p.caller.Share.Admitted.Len() == 0:
-		p.replica.Decide(res, p.now.Windows, c.full(), q, policy, nil)
+		p.replica.Decide(res, p.now.Windows, q, f, nil)
 	default:
 		repeats = p.caller.Repeat(&res.Verdict, p.now, q, &by.Turn)
 		ok = repeats > 0
 		res.Ordered = ok
 	}
+	p.appendEntries()
 	p.mu.Unlock()
 	return ok, repeats
 }
 
-func (p *partition) decideLocalInTurn(res *peer.Result, now peer.Now, q *window.Query, turn *behalf.Turn) {
+func (p *partition) decideLocalInTurn(res *peer.Result, now peer.Now, q *window.Query, f degraded.Fallback, turn *behalf.Turn) {
 	st := p.begin(now)
 	defer p.finish(st)
 	inTurn := *q
-	if turn.Room != 0 {
-		inTurn.Ahead = p.localTurns.Ahead(st.Now.Timers, q, turn)
+	if turn.Room != 0 && !p.local.table.Lacks(st.Now.Windows, q) {
+		inTurn.Ahead = p.local.turns.Ahead(st.Now.Timers, q, turn)
 	}
-	p.local.ApplyInto(&res.Verdict, st.Now.Windows, &inTurn, nil)
-	p.localTurns.Note(&st.Step, p.core.cfg.Self.ID, 0, q, turn, res)
+	p.local.decide(res, st.Now.Windows, &inTurn, f)
+	p.local.turns.Note(&st.Step, p.core.cfg.Self.ID, 0, q, turn, res)
 }
 
 // Submit starts a call, which ends within the configured timeout. Its Done runs with no lock held.
@@ -78,6 +75,6 @@ func (c *Core) Dismiss(now peer.Now, partition int, gone uint64) {
 	p := c.partitions[partition]
 	st := p.begin(now)
 	defer p.finish(st)
-	p.localTurns.Evict(&st.Step, func(_ peer.ID, room uint64) bool { return room == gone })
+	p.local.turns.Evict(&st.Step, func(_ peer.ID, room uint64) bool { return room == gone })
 	p.caller.Dismiss(&st.Step, gone)
 }

@@ -12,6 +12,8 @@ import (
 	"sync"
 	"sync/atomic"
 
+	"github.com/ringfence-go/ringfence"
+	"github.com/ringfence-go/ringfence/internal/budget"
 	"github.com/ringfence-go/ringfence/internal/cluster"
 	"github.com/ringfence-go/ringfence/internal/peer"
 	"github.com/ringfence-go/ringfence/internal/wire"
@@ -37,6 +39,8 @@ type Config struct {
 	cluster.Config
 	// MaxBytes caps the memory of the logs.
 	MaxBytes int64
+	// Journal may be nil.
+	Journal Journal
 }
 
 // A Core is one node's state. It is safe for concurrent use. The cluster and each partition
@@ -55,15 +59,18 @@ type Core struct {
 
 	steps      sync.Pool
 	admittedAt atomic.Int64
-	bytes      atomic.Int64 // held by all tables
-	chunkAt    atomic.Int64
-	recovering atomic.Int32 // partitions that still wait for copies
+	budget     *budget.Budget
+	// shadowDrops counts the times that a shadow rule has had to give its memory up.
+	shadowDrops atomic.Int64
+	windows     atomic.Int64 // the time of the last tick
+	chunkAt     atomic.Int64
+	recovering  atomic.Int32 // partitions that still wait for copies
 }
 
 // New returns a node that belongs to no cluster yet. Its driver may Restore a
-// snapshot, and must then call Begin before anything else.
+// journal, and must then call Begin before anything else.
 func New(cfg Config, out Outbox) *Core {
-	c := &Core{cfg: cfg, out: out}
+	c := &Core{cfg: cfg, out: out, budget: budget.New(cfg.MaxBytes)}
 	random := rand.New(rand.NewPCG(uint64(cfg.Self.ID), cfg.Seed))
 	for i := range cfg.Partitions {
 		c.partitions = append(c.partitions, newPartition(c, i, random))
@@ -75,7 +82,9 @@ func New(cfg Config, out Outbox) *Core {
 func (c *Core) Cluster(input func(*cluster.State)) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	input(c.cluster)
+	if input(c.cluster); c.cluster.PastChanged() {
+		c.savePast()
+	}
 	for _, e := range c.cluster.TakeEffects() {
 		switch {
 		case e.Message != nil:
@@ -119,14 +128,20 @@ func (c *Core) Receive(now peer.Now, from peer.ID, message []byte) (err error) {
 }
 
 // Tick runs the cluster's timers, which include the heartbeats. It waits on no partition.
-func (c *Core) Tick(now peer.Now) { c.Cluster(func(s *cluster.State) { s.Tick(now.Timers) }) }
+func (c *Core) Tick(now peer.Now) {
+	c.windows.Store(int64(now.Windows))
+	c.Cluster(func(s *cluster.State) { s.Tick(now.Timers) })
+}
 
 // Tend runs the partitions' timers and frees idle keys. Calls of it must not overlap.
 func (c *Core) Tend(now peer.Now) {
 	h := cluster.Holdings{Epoch: c.Epoch()}
+	shadows := c.budget.ShadowsInTheWay()
+	c.shadowDrops.Add(int64(len(shadows)))
 	for _, p := range c.partitions {
-		p.tend(now, &h)
+		p.tend(now, shadows, &h)
 	}
+	c.budget.Resize(c.memoryCap(&h))
 	c.Cluster(func(s *cluster.State) { s.SetHoldings(now.Timers, h) })
 }
 
@@ -140,27 +155,46 @@ func (c *Core) Stop(now peer.Now) {
 	}
 }
 
+// Keys counts those that this node holds now. Status has the count as of the last Tend.
+func (c *Core) Keys() (keys int) {
+	for _, p := range c.partitions {
+		p.mu.Lock()
+		keys += p.held.Len() + p.local.table.Len()
+		p.mu.Unlock()
+	}
+	return keys
+}
+
 // Epoch is the newest epoch that this node knows, or nil.
 func (c *Core) Epoch() *cluster.Epoch { return c.standing.Load().Epoch }
 
 // Status is one node's picture of itself and its cluster.
 type Status struct {
 	cluster.Status
-	Bytes int64
-	// Full means that new keys are refused.
-	Full bool
+	Bytes       int64
+	Uses        []budget.Use
+	ShadowDrops int64
 }
 
 // Status waits on no partition.
 func (c *Core) Status() Status {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	return Status{c.cluster.Status(), c.bytes.Load(), c.full()}
+	return Status{c.cluster.Status(), c.budget.Total(), c.budget.Uses(), c.shadowDrops.Load()}
 }
 
-// full keeps a third of the memory for copies, which are never refused: when
-// one of three nodes goes, the others come to hold half as much again.
-func (c *Core) full() bool { return c.bytes.Load() > c.cfg.MaxBytes/3*2 }
+// Declare says which rules there are, for when memory runs short.
+func (c *Core) Declare(rules []ringfence.Rule) { c.budget.Declare(rules) }
+
+// memoryCap grows with the copies that this node holds for members that are away, so that
+// their absence does not change which keys are taken.
+func (c *Core) memoryCap(h *cluster.Holdings) int64 {
+	if h.Epoch == nil {
+		return c.cfg.MaxBytes
+	}
+	usual := float64(len(c.partitions)) * min(1, 2/float64(max(1, h.Epoch.UsualSize)))
+	return int64(float64(c.cfg.MaxBytes) * min(max(1, float64(h.Copies)/usual), 1.5))
+}
 
 // noteAdmission seldom writes, since every core would fight over the word.
 func (c *Core) noteAdmission(now window.Micros) {

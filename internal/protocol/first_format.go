@@ -8,7 +8,13 @@ import (
 	"github.com/ringfence-go/ringfence/window"
 )
 
-// Snapshots of version 1 have the first four kinds of frame, in older encodings.
+// A snapshot of version 1 is a run of frames, each of which starts with what it is.
+const (
+	_           = iota // a partition, and a chunk of its copy
+	frameUnsent        // the same, of degraded admissions
+	frameLocal         // the same, of local scope
+	frameState
+)
 
 type oldTables struct {
 	held, local window.OldTable
@@ -23,11 +29,14 @@ func (c *Core) restoreFirstFormat(then window.Micros, r *wire.Reader, into *Save
 	}
 	kind := r.Byte()
 	if kind == frameState {
-		state := readOldState(r, len(c.partitions))
+		state, replicas := readOldState(r, len(c.partitions))
 		if r.Err() != nil {
 			return r.Err()
 		}
-		return into.setState(state, len(c.partitions), then)
+		for i, saved := range replicas {
+			into.partitions[i] = savedPartition{replica: saved, savedAt: then}
+		}
+		return into.setPast(state)
 	}
 	old := &into.old[r.UpTo(uint64(len(c.partitions)-1))]
 	switch {
@@ -44,9 +53,9 @@ func (c *Core) convert(now window.Micros, saved *Saved) {
 	for i := range saved.old {
 		old := &saved.old[i]
 		old.held.MoveTo(c.partitions[i].held, now)
-		old.local.MoveTo(c.partitions[i].local, now)
-		if old.owed && i < len(saved.replicas) {
-			saved.replicas[i].Owed = true
+		old.local.MoveTo(c.partitions[i].local.table, now)
+		if state := saved.partitions[i].replica; old.owed && state != nil {
+			state.Owed = true
 		}
 	}
 	saved.old = nil
@@ -58,10 +67,10 @@ func repeat(r *wire.Reader, read func()) {
 	}
 }
 
-func readOldState(r *wire.Reader, partitions int) *peerpb.Saved {
-	s := &peerpb.Saved{Damaged: r.Bool()}
+func readOldState(r *wire.Reader, partitions int) (s *peerpb.Saved, replicas []*peerpb.SavedReplica) {
+	s = &peerpb.Saved{Damaged: r.Bool()}
 	if !r.More() {
-		return s
+		return s, nil
 	}
 	s.Epoch = readOldEpoch(r)
 	s.Legacy = &peerpb.Legacy{Complete: r.Bool()}
@@ -73,9 +82,9 @@ func readOldState(r *wire.Reader, partitions int) *peerpb.Saved {
 				Since: r.Uint(), LostAfter: r.Int(), LostIn: r.Uint(), Owner: r.Fixed(), OwnerTried: r.Bool(), Backup: r.Fixed(), BackupTried: r.Bool(),
 			})
 		})
-		s.Partitions = append(s.Partitions, p)
+		replicas = append(replicas, p)
 	}
-	return s
+	return s, replicas
 }
 
 func readOldEpoch(r *wire.Reader) *peerpb.Epoch {

@@ -19,31 +19,40 @@ const sweepBudget = 256
 // A partition is one slice of the key space, as one node sees it. Every node
 // calls on every partition, and holds some as their owner or backup.
 type partition struct {
-	core       *Core
-	replica    *replica.State
-	caller     *caller.State
-	held       *window.Table // the replica's
-	local      *window.Table // rules of local scope
-	localTurns *turns.Keeper
-	_          [16]byte // keeps the lock off the cache line that every core reads
+	core    *Core
+	index   int
+	replica *replica.State
+	caller  *caller.State
+	held    *window.Table // the replica's
+	_       [24]byte      // keeps the lock off the cache line that every core reads
 
 	mu       sync.Mutex
 	now      peer.Now
 	standing *cluster.Standing // as the two state machines have it
+	// journal holds the changes of the running step, after the start of their record.
+	journal window.Journal
 
+	local               local
+	recordStart         int
 	recovering, stopped bool
-	savedOffers         bool // the last snapshot has some, which a later one must end
 	_                   [24]byte
 }
 
 func newPartition(core *Core, index int, random *rand.Rand) *partition {
-	table := func() *window.Table { return window.NewTable(random.Uint32()).Account(&core.bytes) }
-	p := &partition{core: core, held: table(), local: table()}
-	p.localTurns = turns.New(core.cfg.Self.ID, index, p.local)
+	table := func() *window.Table { return window.NewTable(random.Uint32()).ReportTo(core.budget) }
+	p := &partition{core: core, index: index, held: table(), local: local{table: table(), budget: core.budget}}
+	p.local.turns = turns.New(core.cfg.Self.ID, index, p.local.table)
 	p.caller = caller.New(caller.Config{
-		Self: core.cfg.Self.ID, Partition: index, Timeout: core.cfg.Timeout, Share: &degraded.Share{Admitted: table(), Unsent: table(), Known: p.held},
+		Self: core.cfg.Self.ID, Partition: index, Partitions: core.cfg.Partitions, Timeout: core.cfg.Timeout,
+		Share: &degraded.Share{Admitted: table(), Unsent: table(), Known: p.held, Budget: core.budget},
 	})
 	return p
+}
+
+func (p *partition) lock(now peer.Now) {
+	p.mu.Lock()
+	p.now = p.now.Latest(now)
+	p.journal.Now = p.now.Windows
 }
 
 // A step is borrowed for one input. The pool keeps one for each core, which is in its
@@ -60,18 +69,28 @@ func (p *partition) begin(now peer.Now) *step {
 	if st == nil {
 		st = &step{}
 	}
-	p.mu.Lock()
-	p.now = p.now.Latest(now)
+	p.lock(now)
 	// The lease is read first. One that was granted in a later epoch then comes with that
 	// epoch's standing, and cannot let a replaced owner serve.
-	st.Now, st.Leased, st.Full = p.now, int64(p.now.Timers) < p.core.leaseUntil.Load(), p.core.full()
+	st.Now, st.Leased = p.now, int64(p.now.Timers) < p.core.leaseUntil.Load()
 	st.ChunkAt, st.offered = window.Micros(p.core.chunkAt.Load()), 0
 	if s := p.core.standing.Load(); s != p.standing && !p.stopped {
-		p.standing = s
+		if p.standing = s; s.Epoch != nil {
+			p.drop(s.Epoch.DroppedSince(p.replica.Mark()))
+			p.local.setEpoch(s.Epoch, p.core.cfg.Self.ID)
+		}
 		p.replica.SetStanding(&st.Step, s)
 		p.caller.SetStanding(&st.Step, s)
 	}
 	return st
+}
+
+func (p *partition) drop(rules []string) {
+	for _, rule := range rules {
+		p.held.DropRule(rule)
+		p.local.table.DropRule(rule)
+		p.caller.Share.DropRule(rule)
+	}
 }
 
 func (p *partition) deliver(st *step, from peer.ID, message []byte) error {
@@ -100,6 +119,7 @@ func (p *partition) deliver(st *step, from peer.ID, message []byte) error {
 }
 
 // finish sends the step's messages, unlocks, and only then completes the calls that have ended.
+// Nobody hears of a change before the journal has it.
 func (p *partition) finish(st *step) {
 	c := p.core
 	for to, message, ok := st.Next(); ok; to, message, ok = st.Next() {
@@ -107,10 +127,12 @@ func (p *partition) finish(st *step) {
 			_ = p.deliver(st, to, message) // this node has just written it
 			continue
 		}
+		p.writeJournal()
 		if c.out.Send(to, message); peer.Kind(message[0]) == peer.Copy {
 			c.noteAdmission(p.now.Timers)
 		}
 	}
+	p.writeJournal()
 	if st.ChunkAt == p.now.Timers {
 		c.chunkAt.Store(int64(st.ChunkAt))
 	}
@@ -133,20 +155,20 @@ func (p *partition) finish(st *step) {
 	c.steps.Put(st)
 }
 
-func (p *partition) tend(now peer.Now, h *cluster.Holdings) {
+func (p *partition) tend(now peer.Now, shadows []string, h *cluster.Holdings) {
 	st := p.begin(now)
 	defer p.finish(st)
 	if p.stopped {
 		return
 	}
-	for _, t := range [...]*window.Table{p.held, p.local, p.caller.Share.Admitted, p.caller.Share.Unsent} {
-		t.Sweep(p.now.Windows, sweepBudget)
-	}
+	p.drop(shadows)
+	p.held.Sweep(p.now.Windows, sweepBudget)
+	p.local.table.Sweep(p.now.Windows, sweepBudget)
 	p.replica.Tick(&st.Step)
 	p.caller.Tick(&st.Step)
-	p.localTurns.Tick(&st.Step)
+	p.local.turns.Tick(&st.Step)
 	p.offer(st)
-	h.Keys += p.held.Len() + p.local.Len()
+	h.Keys, h.LocalLostUntil = h.Keys+p.held.Len()+p.local.table.Len(), max(h.LocalLostUntil, p.local.table.Loss().Until)
 	p.replica.Survey(h)
 	p.caller.Survey(h)
 }

@@ -5,7 +5,6 @@ import (
 	"errors"
 	"strings"
 
-	"github.com/ringfence-go/ringfence"
 	"github.com/ringfence-go/ringfence/internal/behalf"
 	"github.com/ringfence-go/ringfence/internal/degraded"
 	"github.com/ringfence-go/ringfence/internal/peer"
@@ -26,7 +25,7 @@ func (r *State) serving(leased bool) bool {
 // ServesAlone reports whether this node is the only holder, and no waiter has a part in a
 // call, so that Decide is all of it.
 func (r *State) ServesAlone(q *window.Query, turn *behalf.Turn) bool {
-	return r.term.Backup == 0 && r.serving(false) && !r.turns.Concerns(q, turn)
+	return r.term.Backup == 0 && r.serving(false) && !r.turns.Concerns(q, turn) && (q.Op != window.Reset || len(r.coverage.gaps) == 0)
 }
 
 func (r *State) onCall(st *peer.Step, kind peer.Kind, m message, in *wire.Reader) error {
@@ -44,7 +43,7 @@ func (r *State) onCall(st *peer.Step, kind peer.Kind, m message, in *wire.Reader
 		return r.takeOffer(st, &t, age, body)
 	case r.serving(st.Leased):
 		turn.Age += st.Now.Timers - m.at
-		return r.serve(st, &t, o, &turn, body)
+		return r.serve(st, m, &t, o, &turn, body)
 	case r.term.Owner == r.self:
 		r.park(m)
 	case t.Via == r.self && m.from == t.Caller:
@@ -53,13 +52,18 @@ func (r *State) onCall(st *peer.Step, kind peer.Kind, m message, in *wire.Reader
 	return nil
 }
 
-func (r *State) serve(st *peer.Step, t *peer.Ticket, o peer.Order, turn *behalf.Turn, query []byte) error {
+func (r *State) serve(st *peer.Step, m message, t *peer.Ticket, o peer.Order, turn *behalf.Turn, query []byte) error {
 	q := &st.Query
 	if err := q.Decode(query); errors.Is(err, window.ErrUnknown) {
 		r.refuse(st, t, peer.Unsupported)
 		return nil
 	} else if err != nil {
 		return err
+	}
+	// A reset ends the marking of its key, so the lost holders must be unable to admit after it.
+	if q.Op == window.Reset && st.Now.Timers < r.recovery.rivalsUntil {
+		r.park(m)
+		return nil
 	}
 	traits := q.Op.Traits()
 	memory, id, superseded := r.recents.ofCall(t, st.Now.Timers)
@@ -80,10 +84,10 @@ func (r *State) serve(st *peer.Step, t *peer.Ticket, o peer.Order, turn *behalf.
 	}
 	var res peer.Result
 	st.Patch = st.Patch[:0]
-	if turn.Room != 0 && !r.coverage.lossReaches(st.Now.Windows, q.Limits) {
+	if r.setAuthor(); turn.Room != 0 && !r.held.Lacks(st.Now.Windows, q) {
 		q.Ahead = r.turns.Ahead(st.Now.Timers, q, turn)
 	}
-	if r.Decide(&res, st.Now.Windows, st.Full, q, o.Policy, &st.Patch); r.turns.Concerns(q, turn) {
+	if r.Decide(&res, st.Now.Windows, q, o.Fallback, &st.Patch); r.turns.Concerns(q, turn) {
 		r.turns.Note(st, t.Caller, t.Via, q, turn, &res)
 	}
 	// Even a reset that found nothing goes through the backup: an owner that has just
@@ -148,20 +152,13 @@ func (r *State) takeOffer(st *peer.Step, t *peer.Ticket, age window.Micros, chun
 
 func (r *State) setAuthor() {
 	r.held.SetAuthor(window.Author{Branch: r.stamp.Branch, Term: r.ownerSince, Whole: len(r.coverage.gaps) == 0})
+	r.held.SetLoss(r.coverage.loss())
 }
 
 // Decide fills in a zero Result, as the owner.
-func (r *State) Decide(res *peer.Result, now window.Micros, full bool, q *window.Query, policy ringfence.Policy, patch *[]byte) {
-	switch r.setAuthor(); {
-	case full && degraded.IsNew(r.held, q):
-		*res = peer.Result{Verdict: degraded.Blind(policy), Cause: peer.Full}
-	case !r.coverage.lossReaches(now, q.Limits):
-		r.held.ApplyInto(&res.Verdict, now, q, patch)
-	case policy == ringfence.Deny && q.Op.Traits().Judges:
-		*res = peer.Result{Verdict: degraded.Blind(policy), Cause: peer.Lost}
-	default:
-		*res = peer.Result{Verdict: degraded.Apply(r.held, now, *q, policy, patch), Cause: peer.Lost}
-	}
+func (r *State) Decide(res *peer.Result, now window.Micros, q *window.Query, f degraded.Fallback, patch *[]byte) {
+	r.setAuthor()
+	res.Cause = peer.CauseOf(degraded.Decide(&res.Verdict, r.held, r.budget, now, q, f, patch))
 }
 
 func (r *State) onCopy(st *peer.Step, in *wire.Reader) error {

@@ -115,15 +115,18 @@ func (c *coverage) acceptLosses(e *cluster.Epoch) {
 	}
 }
 
-func (c *coverage) lossReaches(now window.Micros, limits []window.Limit) bool {
+func (c *coverage) loss() (loss window.Loss) {
 	for i := range c.gaps {
-		for j := range limits {
-			if now < c.gaps[i].lostAt+limits[j].Reach() {
-				return true
-			}
+		if g := &c.gaps[i]; g.lostAt != 0 {
+			loss.Term, loss.Until = uint32(g.since), max(loss.Until, g.lostAt)
+			loss.FoundAt = loss.Until - cluster.LeaseLength
 		}
 	}
-	return false
+	return loss
+}
+
+func (c *coverage) equal(o *coverage) bool {
+	return c.through == o.through && c.dropped == o.dropped && c.held == o.held && slices.Equal(c.gaps, o.gaps)
 }
 
 // proto has what another node may rely on, so no gap that is still awaited.

@@ -11,7 +11,7 @@ import (
 const maxOwedKeys = 64
 
 // owed is what this copy has that no term accounts for, and is to be offered to the owner:
-// all of a copy from another lineage or a partial snapshot, or the keys in which a backup
+// all of a copy from another lineage or a partial journal, or the keys in which a backup
 // is ahead.
 type owed struct {
 	all  bool

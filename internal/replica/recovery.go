@@ -22,6 +22,9 @@ type recovery struct {
 	// transfer is the pull in progress, if its source is not zero.
 	transfer transfer
 	serial   uint64
+	// The holders of the term lostTerm may serve until rivalsUntil, if they are cut off together.
+	lostTerm    uint32
+	rivalsUntil window.Micros
 }
 
 // An extent says what a fetch asks for.
@@ -117,12 +120,15 @@ func (r *State) recover(st *peer.Step) {
 	}
 	r.coverage.through = r.term.Since
 	r.coverage.acceptLosses(r.standing.Epoch)
+	if loss := r.coverage.loss(); loss.Term > rec.lostTerm {
+		rec.lostTerm, rec.rivalsUntil = loss.Term, st.Now.Timers+min(loss.Until-st.Now.Windows, cluster.LeaseLength)
+	}
 	rec.active = false
 }
 
 // chooseSource picks a live holder of the newest gap: if possible this node's
 // partner in the term, so that the two end up alike, else the gap's owner.
-// Failing that, it picks a node that has a holder's snapshot.
+// Failing that, it picks a node that has a holder's journal.
 func (r *State) chooseSource() (peer.ID, extent) {
 	live := r.standing.Live
 	for _, g := range slices.Backward(r.coverage.gaps) {

@@ -1,7 +1,6 @@
 package replica
 
 import (
-	"github.com/ringfence-go/ringfence"
 	"github.com/ringfence-go/ringfence/internal/peer"
 	"github.com/ringfence-go/ringfence/window"
 )
@@ -43,9 +42,8 @@ func (r *State) stillStands(st *peer.Step, t *peer.Ticket, c *peer.Commit, res *
 	}
 	q = q.AsPeek()
 	q.Cost, q.Ahead, q.DespitePause = 0, 0, true
-	var now peer.Result
-	r.Decide(&now, st.Now.Windows, false, &q, ringfence.Share, nil)
-	return now.Allowed && now.Cause == peer.Exact
+	r.setAuthor()
+	return r.held.Apply(st.Now.Windows, &q, nil).Allowed && !r.held.Lacks(st.Now.Windows, &q)
 }
 
 // mayHaveMissed reports whether a refund or a reset may have left what it should have freed.

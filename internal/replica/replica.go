@@ -7,6 +7,7 @@ package replica
 import (
 	"slices"
 
+	"github.com/ringfence-go/ringfence/internal/budget"
 	"github.com/ringfence-go/ringfence/internal/cluster"
 	"github.com/ringfence-go/ringfence/internal/peer"
 	"github.com/ringfence-go/ringfence/internal/peer/peerpb"
@@ -25,10 +26,10 @@ const (
 // A State is one node's copy of one partition, which may be empty. It is not safe for concurrent use.
 type State struct {
 	// Every call reads these, so they lie together.
-	// Every call reads these, so they lie together.
 	self      peer.ID
 	partition int
 	held      *window.Table
+	budget    *budget.Budget
 	turns     *turns.Keeper
 	term      cluster.Term
 	stamp     peer.Stamp
@@ -40,9 +41,10 @@ type State struct {
 
 	legacy   cluster.Legacy
 	standing *cluster.Standing
-	mark     cluster.Mark // of the last epoch seen, by this boot or in its snapshot
+	mark     cluster.Mark // of the last epoch seen, by this boot or in its journal
 	owed     owed
 	wholes   sentWholes
+	saved    savedState
 
 	parked      []message
 	parkedBytes int
@@ -56,25 +58,54 @@ type message struct {
 
 type keyName struct{ rule, key string }
 
-// New takes over a table, which may hold a snapshot. If that is complete, this node is a
-// former holder. Any other is partial history, which it owes to whoever holds the partition.
-func New(now window.Micros, self peer.ID, partition int, held *window.Table, past cluster.Past, saved *peerpb.SavedReplica) *State {
-	r := &State{self: self, partition: partition, legacy: past.Legacy, held: held, turns: turns.New(self, partition, held), standing: &cluster.Standing{}}
-	if past.Epoch != nil {
+// Config says whose copy of what a State is.
+type Config struct {
+	Self      peer.ID
+	Partition int
+	Held      *window.Table
+	Budget    *budget.Budget
+}
+
+// New takes over a table, which may hold what an earlier boot saved. If that is complete, this
+// node is a former holder. Any other is partial history, which it owes to whoever holds the partition.
+func New(cfg Config, past cluster.Past, saved *peerpb.SavedReplica, savedAt window.Micros) *State {
+	r := &State{
+		self: cfg.Self, partition: cfg.Partition, held: cfg.Held, budget: cfg.Budget, legacy: past.Legacy,
+		turns: turns.New(cfg.Self, cfg.Partition, cfg.Held), standing: &cluster.Standing{},
+	}
+	if saved.GetMark() != nil {
+		r.mark = cluster.MarkOf(saved.GetMark())
+	} else if past.Epoch != nil {
 		r.mark = past.Epoch.Mark
 	}
 	if past.Legacy.Complete {
-		r.coverage = coverageOf(saved.GetCoverage(), now)
+		r.coverage = coverageOf(saved.GetCoverage(), savedAt)
 		r.coverage.held = saved.GetHeld()
 	}
-	r.owed.all = held.Len() > 0 && (!past.Legacy.Complete || saved.GetOwed())
+	r.owed.all = cfg.Held.Len() > 0 && (!past.Legacy.Complete || saved.GetOwed())
 	return r
 }
 
-// Saved is what New needs beside the table.
-func (r *State) Saved(now window.Micros) *peerpb.SavedReplica {
-	return &peerpb.SavedReplica{Held: r.coverage.held, Owed: r.owed.any(), Coverage: r.coverage.proto(now)}
+type savedState struct {
+	coverage coverage
+	mark     cluster.Mark
+	owed     bool
 }
+
+// Unsaved reports whether Save has anything new to say.
+func (r *State) Unsaved() bool {
+	return r.saved.mark != r.mark || r.saved.owed != r.owed.any() || !r.saved.coverage.equal(&r.coverage)
+}
+
+// Save returns what New needs beside the table.
+func (r *State) Save(now window.Micros) *peerpb.SavedReplica {
+	r.saved = savedState{r.coverage, r.mark, r.owed.any()}
+	r.saved.coverage.gaps = slices.Clone(r.coverage.gaps)
+	return &peerpb.SavedReplica{Held: r.coverage.held, Owed: r.owed.any(), Coverage: r.coverage.proto(now), Mark: r.mark.Proto()}
+}
+
+// Mark is that of the last epoch that this copy has seen.
+func (r *State) Mark() cluster.Mark { return r.mark }
 
 func (r *State) header(kind peer.Kind) peer.Header {
 	return peer.Header{Kind: kind, Partition: r.partition, Stamp: r.stamp}
@@ -167,13 +198,16 @@ func (r *State) Survey(h *cluster.Holdings) {
 	if _, spare := r.spareCopy(); r.coverage.held > 0 && !spare || r.owed.any() {
 		h.Owed++
 	}
+	if r.coverage.held > 0 {
+		h.Copies++
+	}
 	if !r.term.Holds(r.self) {
 		return
 	}
 	if r.recovery.active {
 		h.Recovering++
 	} else if len(r.coverage.gaps) > 0 {
-		h.Lost++
+		h.Lost, h.LostUntil = h.Lost+1, max(h.LostUntil, r.coverage.loss().Until)
 	}
 	for _, g := range r.coverage.gaps {
 		for i, id := range g.holders {

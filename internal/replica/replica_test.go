@@ -7,6 +7,7 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
+	"github.com/ringfence-go/ringfence/internal/budget"
 	"github.com/ringfence-go/ringfence/internal/cluster"
 	"github.com/ringfence-go/ringfence/internal/peer"
 	"github.com/ringfence-go/ringfence/internal/replica"
@@ -31,7 +32,7 @@ func start(t *testing.T) *holders {
 	h := &holders{T: t, states: map[peer.ID]*replica.State{}, seenKind: map[peer.Kind]int{}, drop: func(peer.Kind) bool { return false }}
 	h.step.Now, h.step.Leased = peer.Now{Timers: window.Second, Windows: window.Second}, true
 	for _, id := range []peer.ID{a, b, c} {
-		h.states[id] = replica.New(window.Second, id, 0, window.NewTable(uint32(id)<<20), cluster.Past{}, nil)
+		h.states[id] = replica.New(replica.Config{Self: id, Held: window.NewTable(uint32(id) << 20), Budget: budget.New(1 << 30)}, cluster.Past{}, nil, 0)
 	}
 	h.enter(a, b, a, b, c)
 	return h

@@ -10,6 +10,7 @@
 --
 -- ARGV: op, cost, now (or ""), least time to live in ms, reserve, only named, receipt,
 -- nonce, revocable, cost ahead, length of a pause, the client's stream, and then log, capacity, count, window and grain for each limit.
+-- In place of a receipt, a record may list "age:cost" for admissions that were made while Redis was down.
 -- Returns: status, tightest, remaining, retry after, reset after, receipt.
 
 local DENIED, ALLOWED, CROWDED, PAUSED = 0, 1, 2, 3

@@ -113,7 +113,13 @@ local function charge(limit, log)
   else
     trim(log)
     rename(limit, log)
-    if cost > 0 and log.total <= MAX_USED then admit(log, time, cost) end
+    if op == 'record' and receipt ~= '' then
+      for age, amount in string.gmatch(receipt, '(%d+):(%d+)') do
+        if log.total <= MAX_USED then admit(log, now - age, tonumber(amount)) end
+      end
+    elseif cost > 0 and log.total <= MAX_USED then
+      admit(log, time, cost)
+    end
   end
   if not reserve and limit.kind ~= 'f' then
     local stub = { log.name, digits(limit.kind == 't' and now or time), digits(cost), digits(log.blindFrees), digits(log.charged) }

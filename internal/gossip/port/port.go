@@ -13,8 +13,8 @@ import (
 )
 
 const (
-	// gossipByte starts every memberlist stream that has a label.
-	gossipByte = 244
+	// GossipByte starts every stream that is gossip.
+	GossipByte = 244
 	// A connection must send its first byte within sortTimeout, and no more
 	// than maxUnsorted wait to.
 	sortTimeout = 2 * time.Second
@@ -91,7 +91,7 @@ func (p *Port) sort(conn net.Conn) {
 		return
 	}
 	destination := p.peers
-	if first[0] == gossipByte {
+	if first[0] == GossipByte {
 		destination = p.Gossip
 	}
 	select {

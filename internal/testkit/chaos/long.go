@@ -4,19 +4,15 @@ package chaos
 
 import (
 	"context"
-	"errors"
 	"fmt"
 	"log/slog"
-	"os"
 	"os/exec"
-	"path/filepath"
 	"runtime"
 	"sync"
 	"sync/atomic"
 	"time"
 
 	"github.com/ringfence-go/ringfence"
-	"github.com/ringfence-go/ringfence/internal/testkit/fleet"
 	"github.com/ringfence-go/ringfence/node"
 )
 
@@ -24,7 +20,7 @@ import (
 func LongScenarios() []Scenario {
 	return []Scenario{
 		{"million-keys", afterCrash, millionKeys},
-		{"million-keys-snapshot", graceful, millionKeysSnapshot},
+		{"million-keys-restart", graceful, millionKeysRestart},
 		{"soak", afterHang, soak},
 		{"ten-minutes-full-cpu", 3 * time.Second, fullCPU},
 	}
@@ -46,21 +42,19 @@ func millionKeys(l *lab) {
 	l.settle()
 }
 
-// millionKeysSnapshot keeps the load on a node until it has written everything that
-// it holds in one file, as it must after a failure to write.
-func millionKeysSnapshot(l *lab) {
+// millionKeysRestart kills a node that holds them all. The time to settle is how long it takes to be ready.
+func millionKeysRestart(l *lab) {
 	nodes := l.found(l.hosts(1))
 	l.excuse(nodes...)
 	l.spendOnce(1_000_000, true)
 	l.settle()
-	obstacle := filepath.Join(l.fleet.Dir, "limiterd-data", nodes[0].Name, "writing")
-	for failures := range int64(3) {
-		l.must(fleet.Until(l.ctx, func() error { return os.Mkdir(obstacle, 0o700) }))
-		l.awaitSnapshots(nodes)
-		if s, err := nodes[0].Status(l.ctx); err != nil || s.SnapshotFailures <= failures {
-			l.must(errors.Join(err, errors.New("no write has failed")))
-		}
-	}
+	l.settling = 0
+	l.kill(nodes...)
+	nodes = l.start(hostsOf(nodes)...)
+	l.note = fmt.Sprint("ready after ", l.settling.Round(time.Millisecond))
+	l.excuse(nodes...)
+	l.spendOnce(1_000_000, false)
+	l.settle()
 }
 
 // spendOnce calls each of many keys that have a limit of one, through an embedded

@@ -24,6 +24,7 @@ func PartitionScenarios() []Scenario {
 	return []Scenario{
 		{"split-1-2", afterHang, func(l *lab) { split(l, 3, 1) }},
 		{"split-2-3", afterHang, func(l *lab) { split(l, 5, 2) }},
+		{"cut-zone", afterHang, cutZone},
 		{"cut-between-two", afterHang, cutBetweenTwo},
 		{"loss-10-percent", 3 * time.Second, packetLoss},
 	}

@@ -3,7 +3,6 @@
 package chaos
 
 import (
-	"errors"
 	"os"
 	"path/filepath"
 	"slices"
@@ -35,12 +34,22 @@ func ProcessScenarios() []Scenario {
 		{"three-lose-two", afterCrash, threeLoseTwo},
 		{"restart-all", graceful, restartAll},
 		{"kill-all", afterCrash, killAll},
+		{"kill-only-node", afterCrash, killOnlyNode},
+		{"reboot-all", afterCrash, rebootAll},
+		{"kill-zones", afterCrash, killZones},
 		{"change-secret", graceful, changeSecret},
 	}
 }
 
 func without(nodes []*fleet.Process, gone ...*fleet.Process) []*fleet.Process {
 	return slices.DeleteFunc(slices.Clone(nodes), func(p *fleet.Process) bool { return slices.Contains(gone, p) })
+}
+
+func hostsOf(nodes []*fleet.Process) (hosts []fleet.Host) {
+	for _, p := range nodes {
+		hosts = append(hosts, p.Host)
+	}
+	return hosts
 }
 
 func killEachNode(l *lab) {
@@ -158,60 +167,6 @@ func threeLoseTwo(l *lab) {
 		l.must(survivor.Forget(l.ctx, p.Name))
 	}
 	l.awaitNoLoss()
-}
-
-// restartAll stops the cluster all at once, then one by one. The second time, only
-// the last node has any counts, and it is the last to start again.
-func restartAll(l *lab) {
-	nodes := l.found(l.hosts(3))
-	hosts := []fleet.Host{nodes[0].Host, nodes[1].Host, nodes[2].Host}
-	l.terminate(nodes...)
-	nodes = l.start(hosts...)
-	for _, p := range nodes {
-		l.terminate(p)
-	}
-	early := l.launch(hosts[:2]...)
-	l.excuse(early...)
-	l.awaitDegraded(early[0])
-	l.start(hosts[2])
-}
-
-// killAll waits for the idle keys to reach the disk. Every answer must then be
-// marked, until an operator accepts that the last moments are lost.
-func killAll(l *lab) {
-	nodes := l.found(l.hosts(3))
-	l.awaitSnapshots(nodes)
-	l.kill(nodes...)
-	l.forgetPast()
-	l.idleKeysSaved = true
-	nodes = l.launch(nodes[0].Host, nodes[1].Host, nodes[2].Host)
-	l.settle()
-	l.excuse(nodes...)
-	l.awaitDegraded(nodes[1])
-	l.must(nodes[0].Forget(l.ctx, "--lost"))
-	l.awaitNoLoss()
-	l.drive(nodes...)
-}
-
-// awaitSnapshots waits for two more files from each node: the first may have been
-// begun already.
-func (l *lab) awaitSnapshots(nodes []*fleet.Process) {
-	newest := func(p *fleet.Process) string {
-		names, _ := filepath.Glob(filepath.Join(l.fleet.Dir, "limiterd-data", p.Name, "*.snapshot"))
-		return slices.Max(append(names, ""))
-	}
-	for range 2 {
-		before := map[*fleet.Process]string{}
-		for _, p := range nodes {
-			before[p] = newest(p)
-		}
-		l.must(fleet.Until(l.ctx, func() error {
-			if slices.ContainsFunc(nodes, func(p *fleet.Process) bool { return newest(p) <= before[p] }) {
-				return errors.New("no new snapshot")
-			}
-			return nil
-		}))
-	}
 }
 
 // changeSecret takes three rolling restarts: accept the new, use it, drop the old.

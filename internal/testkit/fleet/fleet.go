@@ -67,6 +67,7 @@ func loopbackIP() string {
 // A Host is where a process runs. Starting on it again is a restart.
 type Host struct {
 	Name, Bind, HTTP, GRPC string
+	Zone                   string
 	// Namespace is its network namespace, if it has one.
 	Namespace string
 }

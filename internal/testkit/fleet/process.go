@@ -30,7 +30,7 @@ type Process struct {
 func (f *Fleet) Start(h Host) (*Process, error) {
 	args := []string{
 		f.Binary, "serve", "--rules", "rules.yaml", "--secret-file", "secret", "--token-file", "token",
-		"--name", h.Name, "--bind", h.Bind, "--http", h.HTTP, "--grpc", h.GRPC,
+		"--name", h.Name, "--zone", h.Zone, "--bind", h.Bind, "--http", h.HTTP, "--grpc", h.GRPC,
 	}
 	if len(f.Seeds) > 0 {
 		args = append(args, "--join", strings.Join(f.Seeds, ","))

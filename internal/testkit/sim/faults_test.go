@@ -15,6 +15,7 @@ const maxNodes = 9
 // fault at a time. Nothing may be late or degraded.
 func gentleRun(seed uint64) *world {
 	w := newWorld(seed, 11)
+	w.zoneCount = pick(w, []int{0, 0, 2, 3, 3})
 	if !w.found(1+w.random.IntN(maxNodes), pick(w, []time.Duration{0, 100 * ms, 3 * sec})) {
 		return w
 	}
@@ -22,6 +23,7 @@ func gentleRun(seed uint64) *world {
 	w.startFreeing()
 	w.startChanging()
 	w.startSettling()
+	w.startLocal()
 	spendRest := w.spendIdleKeys(pick(w, []int{10, 10, 10, 300}))
 	for range 4 {
 		w.run(w.between(0, 500*ms))
@@ -65,6 +67,10 @@ func (w *world) gentleFault() {
 	switch kind := w.random.IntN(8); {
 	case w.disks && w.chance(0.2):
 		w.restartAll(nodes)
+	case w.disks && w.chance(0.3):
+		w.killAndRestart(nodes[:pick(w, []int{len(nodes), 1 + w.random.IntN(len(nodes))})])
+	case len(zonesOf(nodes)) >= 3 && w.chance(0.3):
+		w.loseZone(nodes)
 	case len(nodes) == 1 || kind == 0 && len(nodes) < maxNodes:
 		for range 1 + w.random.IntN(min(3, maxNodes-len(nodes))) {
 			w.join()
@@ -109,6 +115,7 @@ func (w *world) gentleFault() {
 // once the faults end the cluster must be whole and exact again.
 func wildRun(seed uint64) *world {
 	w := newWorld(seed, 11)
+	w.zoneCount = pick(w, []int{0, 0, 2, 3, 3})
 	w.load.wild = true
 	size := 1 + w.random.IntN(maxNodes)
 	if !w.found(size, pick(w, []time.Duration{0, 2 * sec})) {
@@ -118,6 +125,7 @@ func wildRun(seed uint64) *world {
 	w.startFreeing()
 	w.startChanging()
 	w.startSettling()
+	w.startLocal()
 	spendRest := w.spendIdleKeys(pick(w, []int{10, 10, 10, 300}))
 	for range 3 + w.random.IntN(10) {
 		w.wildFault()
@@ -148,15 +156,15 @@ func (w *world) wildFault() {
 	}
 	w.random.Shuffle(len(nodes), func(i, j int) { nodes[i], nodes[j] = nodes[j], nodes[i] })
 	victim, side := nodes[0], 1+w.random.IntN((len(nodes)+1)/2)
-	switch w.random.IntN(12) {
+	switch w.random.IntN(14) {
 	case 0:
 		for _, n := range nodes[:pick(w, []int{1, 1, 1, 1, len(nodes)})] {
 			n.crash(w.chance(0.5))
-			n.riskDamage()
+			n.riskDisk()
 		}
 	case 1:
 		victim.crash(w.chance(0.5))
-		victim.riskDamage()
+		victim.riskDisk()
 		w.run(w.between(0, 500*ms))
 		w.start(victim.Name, pick(w, []string{victim.Addr, w.newHost()}))
 	case 2:
@@ -190,6 +198,16 @@ func (w *world) wildFault() {
 			w.after(wakeAfter, n.wake)
 		}
 		w.run(wakeAfter)
+	case 10:
+		if victim.disk.killIn = 1 + w.random.IntN(20); w.chance(0.5) {
+			victim.fillDisk(w.between(0, 5*sec))
+		}
+	case 11:
+		for _, n := range nodes {
+			if n.Zone == victim.Zone && n.Zone != "" {
+				n.crash(w.chance(0.5))
+			}
+		}
 	default:
 		w.heal()
 	}
@@ -201,8 +219,10 @@ func (w *world) endFaults() {
 	w.network.stormy, w.calmSince = false, w.now
 	w.heal()
 	for _, n := range w.running() {
+		n.disk.killIn = 0
 		n.wake()
 	}
+	w.run(0)
 	for again := true; again; {
 		for _, n := range slices.Clone(w.nodes) {
 			if n.dead && w.at(n.Addr) == n {
@@ -214,24 +234,25 @@ func (w *world) endFaults() {
 	}
 }
 
+func (w *world) lossless() bool {
+	return !slices.ContainsFunc(w.running(), func(n *node) bool { return n.core.Status().Lost > 0 }) && w.settled()
+}
+
 // checkExactAgain accepts any loss as an operator would, then wants nothing but
 // exact answers.
 func (w *world) checkExactAgain() {
-	lossless := func() bool {
-		return !slices.ContainsFunc(w.running(), func(n *node) bool { return n.core.Status().Lost > 0 }) && w.settled()
-	}
-	if !w.runUntil(sec, lossless) {
+	if !w.runUntil(sec, w.lossless) {
 		for _, n := range w.nodes {
 			if operator := pick(w, w.running()); n.dead {
 				_ = operator.operate(func(s *cluster.State, now window.Micros) error { return s.Forget(now, n.Name) }) // some were never members
 			}
 		}
 		// Where histories parted, a copy may be gone though its holders are not.
-		// What a damaged snapshot may have hidden has no holder to forget.
+		// What a damaged journal may have hidden has no holder to forget.
 		if operator := pick(w, w.running()); (w.damage || !w.oneHistory()) && operator.operate((*cluster.State).AcceptLosses) != nil {
 			w.failf("losses cannot be accepted")
 		}
-		if !w.runUntil(5*sec, lossless) {
+		if !w.runUntil(5*sec, w.lossless) {
 			w.failf("a loss outlasts the forgetting of every dead node")
 		}
 	}

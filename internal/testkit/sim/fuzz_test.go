@@ -41,23 +41,24 @@ func FuzzPeerMessage(f *testing.F) {
 	})
 }
 
-func FuzzSnapshotFrame(f *testing.F) {
-	saved := smallWorld().nodes[0]
-	saved.save(true)
-	for _, s := range saved.disk.frames {
-		f.Add(s.frame, true)
+func FuzzJournalRecord(f *testing.F) {
+	for _, r := range smallWorld().nodes[0].disk.records {
+		f.Add(r.data, false)
 	}
-	f.Fuzz(func(_ *testing.T, frame []byte, final bool) {
+	f.Fuzz(func(_ *testing.T, data []byte, partial bool) {
 		w := smallWorld()
 		old := w.nodes[0]
 		old.crash(false)
-		var state protocol.Saved
-		probe := protocol.New(protocol.Config{Config: cluster.Config{Partitions: w.partitions}}, old)
-		if probe.Restore(old.now(), 1, 0, frame, &state) == nil {
-			probe.Restore(old.now(), 2, 0, nil, &state) //nolint:errcheck // it only starts the conversion
-		}
-		if probe.Restore(old.now(), 2, 0, frame, &state) == nil {
-			old.disk = disk{frames: []savedFrame{{w.now, frame}}, final: final}
+		for _, version := range []int{1, 3} {
+			var state protocol.Saved
+			probe := protocol.New(protocol.Config{Config: cluster.Config{Partitions: w.partitions}}, old)
+			if probe.Restore(old.now(), version, 0, data, &state) != nil {
+				continue
+			} else if version == 1 {
+				probe.Begin(old.now(), &state)
+				continue
+			}
+			old.disk.records, old.disk.partial = append(old.disk.records, record{w.now, data}), partial
 			w.start(old.Name, old.Addr)
 			w.run(2 * sec)
 		}

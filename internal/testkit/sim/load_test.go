@@ -17,7 +17,7 @@ import (
 const healthyPatience = 250 * ms
 
 // offeredAgain is how often a degraded admission may reach an owner again when faults pile up:
-// from its node's snapshot, and at an owner that lacks the record of its first coming.
+// from its node's journal, and at an owner that lacks the record of its first coming.
 const offeredAgain = 2
 
 type rule struct {
@@ -81,7 +81,7 @@ func (n *node) call(r *rule, key string, cost int64) {
 	w := n.world
 	c := &openCall{rule: r, troubled: n.troubled, seen: invariant.Call{Key: key, Cost: cost, Start: w.now}}
 	c.Query = window.Query{Rule: r.name, Key: key, Cost: cost, Limits: []window.Limit{r.limit}}
-	c.Policy = r.policy
+	c.Fallback.Policy = r.policy
 	c.Done = func() {
 		if n.dead {
 			return
@@ -105,7 +105,7 @@ func (n *node) call(r *rule, key string, cost int64) {
 		}
 	}
 	n.open = append(n.open, c)
-	if ok, _ := n.core.DecideAtOnce(&c.Result, n.now(), &c.Query, &c.Behalf, c.Policy, false); ok {
+	if ok, _ := n.core.DecideAtOnce(&c.Result, n.now(), &c.Query, &c.Behalf, c.Fallback, false); ok {
 		c.Done()
 	} else {
 		n.core.Submit(n.now(), &c.Call)

@@ -24,14 +24,17 @@ type edit struct{ file, from, to string }
 func TestMissingSafeguardsAreCaught(t *testing.T) {
 	for name, edits := range map[string][]edit{
 		"the fence": {
-			{"replica.go", "case h.Stamp != r.stamp:", "case h.Stamp != r.stamp && h.Kind != peer.Copy:"},
-			{"commit.go", "err != nil || r.term.Backup != r.self", "err != nil"},
+			{"replica/replica.go", "case h.Stamp != r.stamp:", "case h.Stamp != r.stamp && h.Kind != peer.Copy:"},
+			{"replica/commit.go", "err != nil || r.term.Backup != r.self", "err != nil"},
 		},
 		"the wait for the backup": {
-			{"commit.go", "b := st.Begin(r.header(peer.Copy))", "early, _ := peer.ReadCommit(body)\nst.SendAnswer(r.header(peer.Answer), r.self, t, early.Result)\nb := st.Begin(r.header(peer.Copy))"},
+			{"replica/commit.go", "b := st.Begin(r.header(peer.Copy))", "early, _ := peer.ReadCommit(body)\nst.SendAnswer(r.header(peer.Answer), r.self, t, early.Result)\nb := st.Begin(r.header(peer.Copy))"},
+		},
+		"writing before answering": {
+			{"protocol/journal.go", "	p.core.cfg.Journal.Append(j.Now, j.Entries)", "if j.Now%50_000 > 10_000 {\nreturn\n}\np.core.cfg.Journal.Append(j.Now, j.Entries)"},
 		},
 		"the lease": {
-			{"commit.go", "(r.term.Backup == 0 || leased)", "true"},
+			{"replica/commit.go", "(r.term.Backup == 0 || leased)", "true"},
 		},
 	} {
 		t.Run(name, func(t *testing.T) {
@@ -46,12 +49,12 @@ func TestMissingSafeguardsAreCaught(t *testing.T) {
 func overlay(t *testing.T, edits []edit) string {
 	dir, replace := t.TempDir(), map[string]string{}
 	for _, e := range edits {
-		original, err := filepath.Abs(filepath.Join("../../replica", e.file))
+		original, err := filepath.Abs(filepath.Join("../..", e.file))
 		require.NoError(t, err)
 		source, err := os.ReadFile(original)
 		require.NoError(t, err)
 		require.Equal(t, 1, strings.Count(string(source), e.from), "%s no longer holds %q once", e.file, e.from)
-		replace[original] = filepath.Join(dir, e.file)
+		replace[original] = filepath.Join(dir, filepath.Base(e.file))
 		require.NoError(t, os.WriteFile(replace[original], []byte(strings.Replace(string(source), e.from, e.to, 1)), 0o600))
 	}
 	data, err := json.Marshal(map[string]map[string]string{"Replace": replace})

@@ -57,6 +57,9 @@ func (n *node) Unlink(id peer.ID) {
 
 func (n *node) Send(to peer.ID, message []byte) {
 	w, receiver := n.world, n.world.byID[to]
+	if n.dead && !n.halting { // it has died within this step
+		return
+	}
 	_, _ = w.trace.Write(binary.AppendVarint(nil, int64(w.now)))
 	_, _ = w.trace.Write(message)
 	if w.network.tap != nil {

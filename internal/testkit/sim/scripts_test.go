@@ -9,6 +9,7 @@ import (
 
 	"github.com/ringfence-go/ringfence"
 	"github.com/ringfence-go/ringfence/internal/caller"
+	"github.com/ringfence-go/ringfence/internal/degraded"
 	"github.com/ringfence-go/ringfence/internal/peer"
 	"github.com/ringfence-go/ringfence/internal/testkit/invariant"
 	"github.com/ringfence-go/ringfence/internal/wire"
@@ -168,7 +169,7 @@ func TestJoinerServesOnlyOnceItHasItsCopy(t *testing.T) {
 // apply makes one call of cost 1 on the key "k".
 func (n *node) apply(op window.Op, r *rule, receipt string, more ...window.Limit) peer.Result {
 	done := false
-	c := &caller.Call{Policy: r.policy, Done: func() { done = true }}
+	c := &caller.Call{Fallback: degraded.Fallback{Policy: r.policy}, Done: func() { done = true }}
 	c.Query = window.Query{Op: op, Rule: r.name, Key: "k", Cost: 1, Limits: append(more, r.limit), Receipt: receipt}
 	n.core.Submit(n.now(), c)
 	n.world.runUntil(4*sec, func() bool { return done })

@@ -32,6 +32,7 @@ type commands struct {
 	Peek   peekCommand   `cmd:"" group:"remote" help:"Show what is left of a key's quota."`
 	Reset  resetCommand  `cmd:"" group:"remote" help:"Make a key's quota whole."`
 	Forget forgetCommand `cmd:"" group:"remote" help:"Declare an absent node gone for good."`
+	Drop   dropCommand   `cmd:"" group:"remote" help:"Forget every count of a rule, to free its memory."`
 
 	Version kong.VersionFlag `help:"Print the version and exit." env:"-"`
 }
@@ -74,8 +75,8 @@ func Run(ctx context.Context, args []string, streams Streams) (code int) {
 		fmt.Fprintf(streams.Err, "limiterd: %s\nSee limiterd --help.\n", message)
 		return 2
 	}
-	if err := command.Run(); errors.Is(err, errDenied) {
-		return exitDenied
+	if err := command.Run(); errors.Is(err, errDenied) || errors.Is(err, errUnwell) {
+		return exitNo
 	} else if err != nil {
 		fmt.Fprintf(streams.Err, "limiterd: %v\n", err)
 		return 1

@@ -15,7 +15,8 @@ import (
 // errDenied sets the exit code, and has been told already.
 var errDenied = errors.New("denied")
 
-const exitDenied = 3
+// exitNo is for a command that worked, and whose answer is no.
+const exitNo = 3
 
 type keyFlags struct {
 	Rule   string      `arg:"" help:"The rule's name."`
@@ -34,6 +35,7 @@ type callBody struct {
 
 type decisionBody struct {
 	Allowed, Degraded bool
+	Cause             string
 	Limit, Remaining  int64
 	InFlight          bool  `json:"in_flight"`
 	WouldDeny         bool  `json:"would_deny"`
@@ -59,7 +61,7 @@ func (d decisionBody) String() string {
 		text += " (a shadow rule would deny)"
 	}
 	if d.Degraded {
-		text += " (degraded)"
+		text += " (degraded: " + d.Cause + ")"
 	}
 	return text
 }

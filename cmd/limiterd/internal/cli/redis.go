@@ -80,7 +80,7 @@ func (c *serveCommand) startRedis(ctx context.Context, rules []ringfence.Rule, l
 func (b redisBackend) Status() node.Status { return b.status(b.Failure()) }
 
 func (b redisBackend) status(failure error) node.Status {
-	s := node.Status{Name: b.name, Ready: true, Settled: failure == nil, Members: []node.Member{{Name: b.name}}}
+	s := node.Status{Name: b.name, Ready: true, Answering: true, Settled: failure == nil, Members: []node.Member{{Name: b.name}}}
 	if failure != nil {
 		s.Waiting = "answers are degraded, as Redis fails: " + failure.Error()
 	}
@@ -97,4 +97,8 @@ func (redisBackend) Holders(_, _ string) (owner, backup string) { return "Redis"
 
 func (b redisBackend) Forget(string) error { return b.AcceptLosses() }
 func (redisBackend) AcceptLosses() error   { return request.Invalid("there is no cluster in Redis mode") }
-func (b redisBackend) Close() error        { return errors.Join(b.Limiter.Close(), b.client.Close()) }
+func (redisBackend) DropCounts(context.Context, string) error {
+	return request.Invalid("Redis holds keys under a digest, so a rule's cannot be told apart")
+}
+
+func (b redisBackend) Close() error { return errors.Join(b.Limiter.Close(), b.client.Close()) }

@@ -11,6 +11,8 @@ import (
 	"strings"
 	"time"
 
+	"github.com/KimMachineGun/automemlimit/memlimit"
+
 	"github.com/dustin/go-humanize"
 
 	"github.com/ringfence-go/ringfence"
@@ -35,7 +37,7 @@ type serveCommand struct {
 	Gateways gatewayFlags `embed:"" group:"Gateways"`
 
 	Timeout   time.Duration `default:"3s" help:"How long a call waits for an exact answer before its rule's on_degraded policy gives one."`
-	MaxMemory byteSize      `default:"2GiB" help:"The cap on memory for counts. New keys are refused from two thirds of it."`
+	MaxMemory byteSize      `placeholder:"SIZE" help:"The cap on memory for counts. From two thirds of it, the largest rule takes no new keys. Default: a third of the container's limit, or 2GiB."`
 	LogLevel  slog.Level    `default:"info" help:"One of debug, info, warn, error."`
 	LogFormat string        `default:"text" enum:"text,json" help:"One of text, json."`
 }
@@ -43,11 +45,13 @@ type serveCommand struct {
 type clusterFlags struct {
 	Bind         string        `default:"127.0.0.1:7946" placeholder:"IP:PORT" help:"Gossip and peer traffic, TCP and UDP. Any address but loopback needs --secret-file. Default: ${default}."`
 	Advertise    string        `placeholder:"IP[:PORT]" help:"Where peers reach this node. Default: --bind or, for 0.0.0.0, this host's private address."`
-	Join         []string      `placeholder:"HOST[:PORT]" help:"Seeds, as addresses or DNS names. Every node may be given the same list."`
+	Join         []string      `placeholder:"HOST[:PORT]" help:"Seeds, as addresses, DNS names or SRV names. Every node may be given the same list."`
 	Expect       int           `placeholder:"N" help:"Found no cluster of fewer nodes. Set it when seeds come from DNS. With --redis, how many instances share a limit while Redis is down."`
 	Name         string        `help:"Unique in the cluster. Default: the advertised address."`
+	Zone         string        `placeholder:"NAME" help:"What this node fails with. A key's two copies are in different zones."`
+	Cluster      string        `placeholder:"NAME" help:"Nodes of different names never join."`
 	SecretFile   string        `placeholder:"FILE" help:"The cluster secret, which encrypts gossip and gives peers mutual TLS."`
-	DataDir      string        `default:"limiterd-data" placeholder:"DIR" help:"Snapshots, in a folder per node, so that counts outlast a restart of the whole cluster. Empty for none. Default: ${default}."`
+	DataDir      string        `default:"limiterd-data" placeholder:"DIR" help:"A journal, in a folder per node, so that counts outlast a crash or a restart of the whole cluster. Empty for none. Default: ${default}."`
 	LeaveTimeout time.Duration `default:"15s" help:"How long a stopping node may take to hand its counts over."`
 }
 
@@ -88,6 +92,9 @@ type backend interface {
 func (c *serveCommand) Run(ctx context.Context, streams Streams) (err error) {
 	defer runtime.KeepAlive(make([]byte, ballastBytes))
 	logger := c.logger(streams)
+	if _, err := memlimit.Set(); err != nil {
+		logger.Debug("found no memory limit for the collector", "error", err)
+	}
 	rules := rulesReloader(c.Rules, c.Gateways.configOptions(), logger)
 	loaded, err := rules.loadFirst()
 	if err != nil {
@@ -152,7 +159,7 @@ func (c *serveCommand) logger(streams Streams) *slog.Logger {
 func (c *serveCommand) startNode(ctx context.Context, rules []ringfence.Rule, logger *slog.Logger) (backend, error) {
 	f := c.Cluster
 	cfg := node.Config{
-		Rules: rules, Bind: f.Bind, Advertise: f.Advertise, Expect: f.Expect, Name: f.Name, LeaveTimeout: f.LeaveTimeout,
+		Rules: rules, Bind: f.Bind, Advertise: f.Advertise, Expect: f.Expect, Name: f.Name, Zone: f.Zone, Cluster: f.Cluster, LeaveTimeout: f.LeaveTimeout,
 		DataDir: f.DataDir, Timeout: c.Timeout, MaxMemory: int64(c.MaxMemory), Logger: logger,
 	}
 	for _, seeds := range f.Join {

@@ -8,7 +8,6 @@ import (
 	"fmt"
 	"io"
 	"slices"
-	"strings"
 	"text/tabwriter"
 
 	"github.com/dustin/go-humanize"
@@ -41,33 +40,52 @@ func (c *statusCommand) Run(ctx context.Context, streams Streams) error {
 		return err
 	}
 	if c.Remote.JSON {
-		return json.NewEncoder(streams.Out).Encode(o.Nodes[0].Status)
+		err = json.NewEncoder(streams.Out).Encode(o.Nodes[0].Status)
+	} else {
+		err = printStatus(streams.Out, o)
 	}
-	printHeadline(streams.Out, o.Nodes)
-	w := tabwriter.NewWriter(streams.Out, 0, 0, 2, ' ', 0)
-	fmt.Fprintln(w, "\nNAME\tADDRESS\tRING\tKEYS\tMEMORY")
+	if err == nil && len(o.Problems) > 0 {
+		return errUnwell
+	}
+	return err
+}
+
+// errUnwell sets the exit code, and has been told already.
+var errUnwell = errors.New("answers are degraded")
+
+func (*statusCommand) Help() string {
+	return "Exits 3 if answers are degraded: counts are lost, memory is short, or the node has no majority."
+}
+
+func printStatus(out io.Writer, o server.Overview) error {
+	printHeadline(out, o)
+	w := tabwriter.NewWriter(out, 0, 0, 2, ' ', 0)
+	fmt.Fprintln(w, "\nNAME\tADDRESS\tZONE\tRING\tKEYS\tMEMORY")
 	for _, m := range slices.Concat(o.Nodes[0].Status.Members, o.Nodes[0].Status.Absent) {
 		holds := "-\tout of reach"
 		if i := slices.IndexFunc(o.Nodes, func(r node.Report) bool { return r.Status.Name == m.Name }); i >= 0 {
 			holds = fmt.Sprintf("%d\t%s", o.Nodes[i].Status.Keys, humanize.IBytes(uint64(o.Nodes[i].Status.MemoryBytes)))
 		}
-		fmt.Fprintf(w, "%s\t%s\t%.0f%%\t%s\n", m.Name, m.Addr, 100*float64(m.Owns)/ring.Partitions, holds)
+		fmt.Fprintf(w, "%s\t%s\t%s\t%.0f%%\t%s\n", m.Name, m.Addr, cmp.Or(m.Zone, "-"), 100*float64(m.Owns)/ring.Partitions, holds)
+	}
+	if len(o.Memory) > 0 {
+		fmt.Fprintln(w, "\nRULE\tMEMORY")
+	}
+	for _, use := range o.Memory[:min(len(o.Memory), 10)] {
+		fmt.Fprintf(w, "%s\t%s\n", cmp.Or(use.Rule, "(others)"), humanize.IBytes(uint64(use.Bytes)))
 	}
 	return w.Flush()
 }
 
-func printHeadline(out io.Writer, nodes []node.Report) {
-	here, state := nodes[0].Status, "settling"
+func printHeadline(out io.Writer, o server.Overview) {
+	here, state := o.Nodes[0].Status, "settling"
 	if here.Settled {
 		state = "settled"
+	} else if here.Waiting != "" {
+		state = "waiting"
 	}
-	fmt.Fprintf(out, "Epoch %d, %d live: %s\n", here.Epoch, len(here.Members), cmp.Or(here.Waiting, state))
-	var awaited []string
-	for _, n := range nodes {
-		awaited = append(awaited, n.Status.Awaited...)
-	}
-	if slices.Sort(awaited); slices.ContainsFunc(nodes, func(n node.Report) bool { return n.Status.Lost > 0 }) {
-		fmt.Fprintf(out, "Counts that were on %s are lost, so answers on them are degraded. To accept that: limiterd forget --lost\n",
-			cmp.Or(strings.Join(slices.Compact(awaited), ", "), "earlier nodes"))
+	fmt.Fprintf(out, "Epoch %d, %d live: %s\n", here.Epoch, len(here.Members), state)
+	for _, problem := range o.Problems {
+		fmt.Fprintln(out, problem)
 	}
 }

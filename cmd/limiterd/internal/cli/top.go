@@ -83,7 +83,7 @@ func rates(before, now server.Overview, elapsed time.Duration) []ruleRates {
 }
 
 func printTop(out io.Writer, o server.Overview, rules []ruleRates) error {
-	printHeadline(out, o.Nodes)
+	printHeadline(out, o)
 	w := tabwriter.NewWriter(out, 0, 0, 2, ' ', 0)
 	fmt.Fprintln(w, "\nRULE\tALLOWED/S\tDENIED/S\tWOULD DENY/S\tDEGRADED/S")
 	for _, r := range rules {

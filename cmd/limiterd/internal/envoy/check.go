@@ -1,6 +1,7 @@
 package envoy
 
 import (
+	"cmp"
 	"context"
 	"time"
 
@@ -28,10 +29,11 @@ type check struct {
 
 	weighted, negative, isQuota bool
 
-	overflow       int64 // before this request
-	over, degraded bool
-	remaining      int64
-	wait           time.Duration
+	overflow  int64 // before this request
+	over      bool
+	cause     ringfence.Cause // of any degraded answer
+	remaining int64
+	wait      time.Duration
 }
 
 func (c *check) setHits(d *commonv3.RateLimitDescriptor, requestHits uint32) {
@@ -82,7 +84,7 @@ func (c *check) onOverflow(cost int64) ringfence.Request {
 }
 
 func (c *check) note(d ringfence.Decision, err error) error {
-	c.over, c.degraded = !d.Allowed || d.WouldDeny, c.degraded || d.Degraded
+	c.over, c.cause = !d.Allowed || d.WouldDeny, cmp.Or(d.Cause, c.cause)
 	if c.remaining, c.wait = min(d.Remaining, max(0, c.room())), d.ResetAfter; !d.Allowed {
 		c.wait = d.RetryAfter
 	}
@@ -116,7 +118,7 @@ func (c *check) prepare(ctx context.Context, l ringfence.Limiter) error {
 
 // noteOverflow takes a degraded answer for no overflow: its Remaining is that of a share.
 func (c *check) noteOverflow(d ringfence.Decision, added int64) {
-	if c.degraded = c.degraded || d.Degraded; !d.Degraded {
+	if c.cause = cmp.Or(d.Cause, c.cause); !d.Degraded {
 		c.overflow = ringfence.MaxCount - d.Remaining - added
 	}
 }

@@ -167,7 +167,7 @@ func (cs checks) count(tally *engine.Tally, allInShadow bool) {
 	for _, c := range cs {
 		if !c.negative && (!refused || c.refuses()) {
 			tally.Count(c.rule, c.key, ringfence.Decision{
-				Allowed: !refused || allInShadow, WouldDeny: refused && allInShadow || c.over && c.shadow, Degraded: c.degraded,
+				Allowed: !refused || allInShadow, WouldDeny: refused && allInShadow || c.over && c.shadow, Degraded: c.cause != "",
 			})
 		}
 	}

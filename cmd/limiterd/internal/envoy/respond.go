@@ -12,6 +12,8 @@ import (
 	"google.golang.org/protobuf/types/known/structpb"
 	"google.golang.org/protobuf/types/known/wrapperspb"
 
+	"github.com/ringfence-go/ringfence"
+	"github.com/ringfence-go/ringfence/internal/guard"
 	"github.com/ringfence-go/ringfence/internal/request"
 )
 
@@ -65,10 +67,23 @@ func (o Options) respond(req *ratelimitv3.RateLimitRequest, checks []*check, ref
 			res.ResponseHeadersToAdd = append(res.ResponseHeadersToAdd, &corev3.HeaderValue{Key: o.Headers[i], Value: fmt.Sprint(value)})
 		}
 	}
+	if cause := doubtfulDenial(checks); cause != "" && refused && !o.Shadow {
+		res.ResponseHeadersToAdd = append(res.ResponseHeadersToAdd, &corev3.HeaderValue{Key: guard.DegradedHeader, Value: string(cause)})
+	}
 	if o.DynamicMetadata {
 		res.DynamicMetadata = describe(req, passed)
 	}
 	return res
+}
+
+func doubtfulDenial(checks []*check) ringfence.Cause {
+	var denials ringfence.Decisions
+	for _, c := range checks {
+		if c != nil && c.refuses() {
+			denials = append(denials, ringfence.Decision{Degraded: c.cause != "", Cause: c.cause})
+		}
+	}
+	return guard.DoubtfulDenial(denials)
 }
 
 // merge keeps the first value of each field, and copies so that the configuration

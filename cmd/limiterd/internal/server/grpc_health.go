@@ -23,14 +23,14 @@ type healthService struct {
 
 func (s *Server) startHealth() healthService {
 	h := healthService{health.NewServer(), s.stopping}
-	h.report(s.cfg.Cluster.Status().Ready)
+	h.report(s.cfg.Cluster.Status().Answering)
 	s.running.Go(func() {
 		ticker := time.NewTicker(healthEvery)
 		defer ticker.Stop()
 		for {
 			select {
 			case <-ticker.C:
-				h.report(s.cfg.Cluster.Status().Ready)
+				h.report(s.cfg.Cluster.Status().Answering)
 			case <-s.stopping.Done():
 				h.Shutdown()
 				return

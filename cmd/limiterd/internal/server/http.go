@@ -2,12 +2,14 @@ package server
 
 import (
 	"cmp"
+	"context"
 	"errors"
 	"fmt"
 	"log/slog"
+	"net"
 	"net/http"
+	"slices"
 
-	"github.com/ringfence-go/ringfence/internal/request"
 	"github.com/ringfence-go/ringfence/window"
 )
 
@@ -38,6 +40,7 @@ func (s *Server) routes() map[string]route {
 		"/json":            {http.MethodPost, deciding, s.envoyJSON},
 		"/v1/cluster":      {http.MethodGet, trusted, s.cluster},
 		"/v1/forget":       {http.MethodPost, admin, s.forget},
+		"/v1/drop":         {http.MethodPost, admin, s.drop},
 		"/v1/stats":        {http.MethodGet, trusted, s.stats},
 		"/v1/lookup":       {http.MethodPost, admin, s.lookUp},
 		"/metrics":         {http.MethodGet, trusted, s.metrics},
@@ -50,12 +53,16 @@ func (s *Server) routes() map[string]route {
 	}
 }
 
+type connectionKey struct{}
+
 func (s *Server) newHTTP() *http.Server {
 	routes, g, origins := s.routes(), s.httpGate, http.NewCrossOriginProtection()
 	serve := func(w http.ResponseWriter, r *http.Request) error {
 		rt, found := routes[r.URL.Path]
 		authorization := r.Header.Get("Authorization")
 		switch {
+		case s.cfg.TLS != nil && r.Context().Value(connectionKey{}).(*connection).inTheClear() && !slices.Contains([]string{"/healthz", "/readyz", "/healthcheck"}, r.URL.Path):
+			return httpError{http.StatusBadRequest, errors.New("this port takes HTTPS; only health checks may do without")}
 		case !found:
 			return httpError{http.StatusNotFound, errors.New("there is no such path")}
 		case rt.method == gatewayMethods:
@@ -86,45 +93,10 @@ func (s *Server) newHTTP() *http.Server {
 		}),
 		MaxHeaderBytes: maxHeaderBytes, ReadHeaderTimeout: headerTimeout, ReadTimeout: readTimeout,
 		WriteTimeout: callTimeout, IdleTimeout: idleTimeout,
-		ErrorLog: slog.NewLogLogger(s.cfg.Logger.Handler(), slog.LevelDebug),
+		ConnContext: func(ctx context.Context, c net.Conn) context.Context {
+			return context.WithValue(ctx, connectionKey{}, c)
+		},
+		ConnState: func(c net.Conn, state http.ConnState) { c.(*connection).busy.Store(state == http.StateActive) },
+		ErrorLog:  slog.NewLogLogger(s.cfg.Logger.Handler(), slog.LevelDebug),
 	}
-}
-
-func (s *Server) cluster(w http.ResponseWriter, _ *http.Request) error {
-	return writeJSON(w, http.StatusOK, s.cfg.Cluster.Status())
-}
-
-func (s *Server) forget(w http.ResponseWriter, r *http.Request) error {
-	var body struct {
-		Node string `json:"node,omitempty"`
-		Lost bool   `json:"lost,omitempty"`
-	}
-	if err := readJSON(w, r, &body); err != nil {
-		return err
-	}
-	forget := s.cfg.Cluster.AcceptLosses
-	if body.Lost == (body.Node != "") {
-		return request.Invalid(`give either "node" or "lost": true`)
-	} else if !body.Lost {
-		forget = func() error { return s.cfg.Cluster.Forget(body.Node) }
-	}
-	if err := forget(); err != nil {
-		return err
-	}
-	return writeJSON(w, http.StatusOK, body)
-}
-
-func (s *Server) healthz(w http.ResponseWriter, _ *http.Request) error {
-	if s.cfg.Cluster.Status().Stalled {
-		return httpError{http.StatusServiceUnavailable, errors.New("this node can no longer decide calls; restart it")}
-	}
-	return writeJSON(w, http.StatusOK, map[string]bool{"alive": true})
-}
-
-// readyz needs no token, so it leaves the reason to /v1/cluster and the log.
-func (s *Server) readyz(w http.ResponseWriter, _ *http.Request) error {
-	if !s.cfg.Cluster.Status().Ready {
-		return httpError{http.StatusServiceUnavailable, errors.New("not ready; /v1/cluster and the log say why")}
-	}
-	return writeJSON(w, http.StatusOK, map[string]bool{"ready": true})
 }

@@ -118,19 +118,20 @@ func (s *span) UnmarshalText(text []byte) (err error) {
 }
 
 type decisionJSON struct {
-	Allowed      bool   `json:"allowed"`
-	Limit        int64  `json:"limit"`
-	WindowMS     int64  `json:"window_ms"`
-	Remaining    int64  `json:"remaining"`
-	RetryAfterMS int64  `json:"retry_after_ms"`
-	ResetAfterMS int64  `json:"reset_after_ms"`
-	Degraded     bool   `json:"degraded"`
-	WouldDeny    bool   `json:"would_deny,omitempty"`
-	Shadow       bool   `json:"shadow,omitempty"`
-	InFlight     bool   `json:"in_flight,omitempty"`
-	Lease        string `json:"lease,omitempty"`
-	LeaseMS      int64  `json:"lease_ms,omitempty"`
-	Receipt      string `json:"receipt,omitempty"`
+	Allowed      bool            `json:"allowed"`
+	Limit        int64           `json:"limit"`
+	WindowMS     int64           `json:"window_ms"`
+	Remaining    int64           `json:"remaining"`
+	RetryAfterMS int64           `json:"retry_after_ms"`
+	ResetAfterMS int64           `json:"reset_after_ms"`
+	Degraded     bool            `json:"degraded"`
+	Cause        ringfence.Cause `json:"cause,omitempty"`
+	WouldDeny    bool            `json:"would_deny,omitempty"`
+	Shadow       bool            `json:"shadow,omitempty"`
+	InFlight     bool            `json:"in_flight,omitempty"`
+	Lease        string          `json:"lease,omitempty"`
+	LeaseMS      int64           `json:"lease_ms,omitempty"`
+	Receipt      string          `json:"receipt,omitempty"`
 	*errorJSON
 }
 
@@ -138,7 +139,7 @@ func asJSON(d ringfence.Decision) decisionJSON {
 	return decisionJSON{
 		Allowed: d.Allowed, Limit: d.Limit, WindowMS: d.Window.Milliseconds(), Remaining: d.Remaining,
 		RetryAfterMS: request.RoundUp(d.RetryAfter, time.Millisecond), ResetAfterMS: request.RoundUp(d.ResetAfter, time.Millisecond),
-		Degraded: d.Degraded, WouldDeny: d.WouldDeny, Shadow: d.Shadow,
+		Degraded: d.Degraded, Cause: d.Cause, WouldDeny: d.WouldDeny, Shadow: d.Shadow,
 		InFlight: d.InFlight, Lease: d.Lease, LeaseMS: d.LeaseFor.Milliseconds(), Receipt: d.Receipt,
 	}
 }

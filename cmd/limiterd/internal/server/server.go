@@ -13,7 +13,6 @@ import (
 	"sync/atomic"
 	"time"
 
-	"golang.org/x/net/netutil"
 	"google.golang.org/grpc"
 
 	"github.com/ringfence-go/ringfence"
@@ -45,6 +44,7 @@ type Cluster interface {
 	Holders(rule, key string) (owner, backup string)
 	Forget(name string) error
 	AcceptLosses() error
+	DropCounts(ctx context.Context, rule string) error
 }
 
 // Config is what to serve, and to whom.
@@ -86,16 +86,12 @@ func Start(cfg Config) *Server {
 	s.httpGate, s.grpcGate = newGate(cfg.Access, cfg.HTTP.Addr()), newGate(cfg.Access, cfg.GRPC.Addr())
 	s.http, s.grpc = s.newHTTP(), s.newGRPC()
 	s.running.Go(func() {
-		listener := netutil.LimitListener(cfg.HTTP, maxConnections)
-		if cfg.TLS != nil {
-			listener = tls.NewListener(listener, cfg.TLS)
-		}
-		if err := s.http.Serve(listener); !errors.Is(err, http.ErrServerClosed) {
+		if err := s.http.Serve(newListener(cfg.HTTP, maxConnections, cfg.TLS)); !errors.Is(err, http.ErrServerClosed) {
 			s.failed <- err
 		}
 	})
 	s.running.Go(func() {
-		if err := s.grpc.Serve(netutil.LimitListener(cfg.GRPC, maxConnections)); err != nil {
+		if err := s.grpc.Serve(newListener(cfg.GRPC, maxConnections, nil)); err != nil {
 			s.failed <- err
 		}
 	})

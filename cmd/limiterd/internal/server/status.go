@@ -28,10 +28,16 @@ type Overview struct {
 	Nodes []node.Report `json:"nodes"`
 	// MostDenied is null unless the caller may administer the cluster.
 	MostDenied []ringfence.DeniedKey `json:"most_denied"`
+	// Memory sums up the nodes' MemoryByRule, the largest first.
+	Memory []node.RuleMemory `json:"memory_by_rule"`
+	// Problems say why answers are degraded, each with its remedy.
+	Problems []string `json:"problems"`
 }
 
 func (s *Server) stats(w http.ResponseWriter, r *http.Request) error {
 	o := Overview{Nodes: s.cfg.Cluster.Reports(r.Context())}
+	o.Memory = sumMemory(o.Nodes)
+	o.Problems = problemsOf(o.Nodes, o.Memory)
 	var denied []ringfence.DeniedKey
 	for i := range o.Nodes {
 		denied, o.Nodes[i].Stats.MostDenied = append(denied, o.Nodes[i].Stats.MostDenied...), nil

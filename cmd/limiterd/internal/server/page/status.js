@@ -51,23 +51,28 @@ function askForToken(reason) {
 
 const byName = (a, b) => a.name.localeCompare(b.name, undefined, { numeric: true });
 
-function showMembers(nodes) {
+function showMembers({ nodes, problems }) {
   const here = nodes[0].status;
-  const awaited = [...new Set(nodes.flatMap((n) => n.status.awaited ?? []))];
-  const lost = nodes.some((n) => n.status.lost > 0);
-  const problems = [here.waiting, lost && `Some counts are lost, so answers on them are degraded. They were on: ${awaited.join(", ") || "earlier nodes"}.`];
-  showState(here.waiting ? "waiting" : lost ? "counts lost" : here.settled ? "settled" : "settling", here.settled && !lost, problems.filter(Boolean).join("\n"));
+  const lost = nodes.some((n) => n.status.lost > 0 || n.status.lost_local);
+  const state = here.waiting ? "waiting" : lost ? "counts lost" : problems ? "memory short" : here.settled ? "settled" : "settling";
+  showState(state, state === "settled", (problems ?? []).join("\n"));
   $("summary").textContent = `epoch ${here.epoch}, as seen from ${here.name}`;
 
   const partitions = [...here.members, ...(here.absent ?? [])].reduce((sum, m) => sum + m.owns, 0) || 1;
   const row = (member, absent) => {
     const status = nodes.find((n) => n.status.name === member.name)?.status;
     return element("tr", {},
-      cell(member.name, absent ? element("span", { className: "denied" }, " (out of reach)") : ""), cell(member.addr),
+      cell(member.name, absent ? element("span", { className: "denied" }, " (out of reach)") : ""), cell(member.addr), cell(member.zone),
       cell(element("progress", { max: partitions, value: member.owns }), `${count(100 * member.owns / partitions)}%`),
       numberCell(status ? count(status.keys) : "?"), numberCell(status ? size(status.memory_bytes) : "?"));
   };
   $("members").replaceChildren(...here.members.toSorted(byName).map((m) => row(m, false)), ...(here.absent ?? []).map((m) => row(m, true)));
+}
+
+function showMemory(uses) {
+  $("memory").closest("section").hidden = !uses.length;
+  $("memory").replaceChildren(...uses.slice(0, 10).map(({ rule, bytes, full }) => element("tr", {},
+    cell(rule || "(other rules)", full ? element("span", { className: "denied" }, " (takes no new keys)") : ""), numberCell(size(bytes)))));
 }
 
 // Each node is compared with itself, so one that leaves or restarts makes no spike.
@@ -139,7 +144,7 @@ async function lookUp(rule, key) {
     const per = d.in_flight ? "in flight" : `per ${span(d.window_ms)}`;
     facts = {
       "Key": key,
-      "Used": d.window_ms ? `${count(d.limit - d.remaining)} of ${count(d.limit)} ${per}${d.degraded ? " (degraded)" : ""}` : "unlimited",
+      "Used": d.window_ms ? `${count(d.limit - d.remaining)} of ${count(d.limit)} ${per}${d.degraded ? ` (degraded: ${d.cause})` : ""}` : "unlimited",
       "Next call": d.allowed ? "passes" : `denied for ${span(d.retry_after_ms)}`,
       "Whole again": d.reset_after_ms ? `in ${span(d.reset_after_ms)}` : "now",
       "Owner": d.owner || "none",
@@ -154,7 +159,8 @@ async function lookUp(rule, key) {
 async function refresh() {
   try {
     const overview = await call("v1/stats");
-    showMembers(overview.nodes);
+    showMembers(overview);
+    showMemory(overview.memory_by_rule ?? []);
     recordRates(overview.nodes, performance.now());
     $("rules").replaceChildren(...[...series].map(([rule, points]) => chart(rule, points)));
     showKeys(overview.most_denied);

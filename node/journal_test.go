@@ -77,69 +77,117 @@ func TestFolderThatIsDeletedUnderANodeIsMadeAgain(t *testing.T) {
 	assert.True(t, !d.Degraded && d.Remaining == 5, "%+v", d)
 }
 
-// The folder of a running node is what a kill would leave.
-func TestFinalSnapshotIsGoodForOneBoot(t *testing.T) {
-	cfg := stoppedNode(t)
-	final, err := os.ReadFile(files(t, cfg.DataDir, "*.final")[0])
-	require.NoError(t, err)
-	n := nodetest.Start(t, cfg)
-	require.Empty(t, files(t, cfg.DataDir, "*.final"))
-	require.False(t, spend(t, n, "k", 1).Degraded)
-
+// killed returns a node's configuration with the folder that a kill would leave now.
+func killed(t *testing.T, cfg node.Config) node.Config {
+	from := cfg.DataDir
 	cfg.DataDir = t.TempDir()
-	require.NoError(t, os.Mkdir(filepath.Join(cfg.DataDir, "local"), 0o700))
-	require.NoError(t, os.WriteFile(filepath.Join(cfg.DataDir, "local", "1.snapshot"), final, 0o600))
-	for range 2 { // the loss outlasts a clean restart
-		killed := nodetest.Start(t, cfg)
-		d, err := killed.Peek(t.Context(), key("k"))
-		require.NoError(t, err)
-		assert.True(t, d.Degraded && d.Remaining == 6, "%+v", d)
-		require.NoError(t, killed.Close())
-	}
-	n = nodetest.Start(t, cfg)
-	require.NoError(t, n.AcceptLosses())
-	require.Eventually(t, func() bool { return !spend(t, n, "other", 1).Degraded }, nodetest.Patience, 10*time.Millisecond)
+	require.NoError(t, os.CopyFS(cfg.DataDir, os.DirFS(from)))
+	return cfg
 }
 
-// damage flips a bit that comes after the counts in a stopped node's file.
+// rebooted is killed, without what only the kernel had.
+func rebooted(t *testing.T, cfg node.Config) node.Config {
+	cfg = killed(t, cfg)
+	require.NoError(t, os.Remove(files(t, cfg.DataDir, "tail")[0]))
+	return cfg
+}
+
+func monthly(scope ringfence.Scope) []ringfence.Rule {
+	return []ringfence.Rule{{Name: "r", Limits: limitertest.Limits("10 per calendar month"), OnDegraded: ringfence.Deny, Scope: scope}}
+}
+
+func TestKillLosesNothingAndMarksNothing(t *testing.T) {
+	if runtime.GOOS != "linux" {
+		t.Skip("only Linux tells a crash from a reboot")
+	}
+	for _, scope := range []ringfence.Scope{ringfence.Global, ringfence.Local} {
+		cfg := node.Config{Rules: monthly(scope), DataDir: t.TempDir(), Clock: clockAfter(0)}
+		for want := int64(9); want > 0; want-- {
+			d := spend(t, nodetest.Start(t, cfg), "k", 1)
+			require.True(t, d.Allowed && !d.Degraded && d.Remaining == want, "%+v", d)
+			cfg = killed(t, cfg)
+		}
+	}
+}
+
+func TestLossIsMarkedUntilItIsResetOrAccepted(t *testing.T) {
+	for _, scope := range []ringfence.Scope{ringfence.Global, ringfence.Local} {
+		t.Run(fmt.Sprint(scope), func(t *testing.T) {
+			t.Parallel()
+			cfg := node.Config{Rules: monthly(scope), DataDir: t.TempDir(), Clock: clockAfter(0)}
+			spend(t, nodetest.Start(t, cfg), "k", 4)
+			cfg = rebooted(t, cfg)
+			n := nodetest.Start(t, cfg)
+			d, err := n.Reset(t.Context(), key("reset"))
+			require.NoError(t, err)
+			assert.False(t, d.Degraded)
+			require.NoError(t, n.Close())
+
+			n = nodetest.Start(t, cfg) // both outlast a clean restart
+			d = spend(t, n, "k", 1)
+			assert.True(t, !d.Allowed && d.Degraded && d.Cause == ringfence.CauseLost, "%+v", d)
+			d = spend(t, n, "reset", 1)
+			assert.True(t, d.Allowed && !d.Degraded && d.Remaining == 9, "%+v", d)
+			assert.Equal(t, scope == ringfence.Local, n.Status().LostLocal)
+
+			require.NoError(t, n.AcceptLosses())
+			require.Eventually(t, func() bool { return !spend(t, n, "other", 1).Degraded }, nodetest.Patience, 10*time.Millisecond)
+		})
+	}
+}
+
+func TestDenyRuleAcceptsALossByItself(t *testing.T) {
+	cfg, clock := stoppedNode(t), clockAfter(0)
+	cfg.Rules[0].OnDegraded, cfg.Rules[0].AcceptLossAfter, cfg.Clock = ringfence.Deny, time.Minute, clock
+	nodetest.Start(t, cfg)
+	n := nodetest.Start(t, rebooted(t, cfg))
+	clock.Advance(time.Minute - time.Second)
+	assert.False(t, spend(t, n, "k", 1).Allowed)
+	clock.Advance(time.Second)
+	d := spend(t, n, "k", 6)
+	assert.True(t, d.Allowed && d.Remaining == 0 && d.Cause == ringfence.CauseLost, "%+v", d)
+	assert.False(t, spend(t, n, "k", 1).Allowed)
+	assert.Positive(t, n.Status().Lost)
+
+	clock.Advance(time.Hour)
+	assert.False(t, spend(t, n, "k", 1).Degraded)
+	assert.Zero(t, n.Status().Lost, "no window reaches it any more")
+}
+
+// damage flips a bit in a stopped node's file.
 func damage(t *testing.T, cfg node.Config) (path string, data []byte) {
-	path = files(t, cfg.DataDir, "*.final")[0]
+	path = files(t, cfg.DataDir, "*.snapshot")[0]
 	data, err := os.ReadFile(path)
 	require.NoError(t, err)
-	data[len(data)-30] ^= 1
+	data[len(data)/2] ^= 1
 	require.NoError(t, os.WriteFile(path, data, 0o600))
 	return path, data
 }
 
-func TestDamageOutlastsABootThatCannotWrite(t *testing.T) {
-	cfg := stoppedNode(t)
-	path, _ := damage(t, cfg)
-	temporary := filepath.Join(filepath.Dir(path), "writing")
+func TestBootThatCannotWriteIsKnownToTheNext(t *testing.T) {
+	cfg := node.Config{Rules: rule("10/h"), DataDir: t.TempDir(), Logger: new(logBuffer).logger()}
+	temporary := filepath.Join(cfg.DataDir, "local", "writing")
 	require.NoError(t, os.MkdirAll(filepath.Join(temporary, "in the way"), 0o700))
-	cfg.Logger = new(logBuffer).logger()
 	n, err := node.Start(t.Context(), cfg)
 	require.NoError(t, err)
-	require.ErrorContains(t, n.Close(), "writing the last snapshot")
-
+	assert.False(t, spend(t, n, "k", 1).Degraded)
+	require.ErrorContains(t, n.Close(), "closing the journal")
 	require.NoError(t, os.RemoveAll(temporary))
-	d := spend(t, nodetest.Start(t, cfg), "k", 1)
-	assert.True(t, d.Degraded && d.Remaining == 5, "%+v", d)
+	assert.True(t, spend(t, nodetest.Start(t, cfg), "k", 1).Degraded)
 }
 
-func TestDamagedSnapshotIsSetAsideAndReported(t *testing.T) {
+func TestDamagedFileIsSetAsideAndReported(t *testing.T) {
 	var log logBuffer
 	cfg := stoppedNode(t)
 	path, data := damage(t, cfg)
-
 	cfg.Logger = log.logger()
 	n := nodetest.Start(t, cfg)
-	d := spend(t, n, "k", 1)
-	assert.True(t, d.Degraded && d.Remaining == 5, "what came before the damage is used: %+v", d)
+	assert.True(t, spend(t, n, "k", 1).Degraded)
 	assert.EqualValues(t, 1, n.Status().SnapshotsDamaged)
 	require.NoError(t, n.Close())
-	aside := strings.TrimSuffix(path, ".final") + ".damaged"
-	assert.Contains(t, log.String(), "does not match its checksum")
-	kept, err := os.ReadFile(aside)
+
+	assert.Contains(t, log.String(), "setting a damaged file aside")
+	kept, err := os.ReadFile(strings.TrimSuffix(path, ".snapshot") + ".damaged")
 	require.NoError(t, err)
 	assert.Equal(t, data, kept)
 }
@@ -183,12 +231,31 @@ func TestVersionOneSnapshot(t *testing.T) {
 	}
 }
 
-func TestNodeThatCouldNotFindItsSnapshotsSaysSoAndLeavesNone(t *testing.T) {
+func TestNodesFindTheirFoldersAtNewAddresses(t *testing.T) {
+	t.Parallel()
+	cfg := node.Config{Rules: monthly(ringfence.Global), DataDir: t.TempDir()}
+	for _, want := range []int64{6, 2} {
+		nodes := nodetest.Cluster(t, 3, cfg)
+		for i := range 50 {
+			d := spend(t, nodes[i%3], fmt.Sprint(i), 4)
+			require.True(t, !d.Degraded && d.Remaining == want, "%+v", d)
+		}
+		for _, n := range nodes {
+			require.NoError(t, n.Close())
+		}
+	}
+	assert.Len(t, files(t, cfg.DataDir, "lock"), 3)
+}
+
+func TestOnlyTheLastNodeWithoutAFolderWarns(t *testing.T) {
+	t.Parallel()
 	var log logBuffer
-	cfg := node.Config{Bind: "127.0.0.1:0", DataDir: t.TempDir(), Logger: log.logger()}
-	require.NoError(t, nodetest.Start(t, cfg).Close())
-	assert.Contains(t, log.String(), "keeping no snapshots")
-	assert.Empty(t, files(t, cfg.DataDir, "*"))
+	nodes := nodetest.Cluster(t, 2, node.Config{Rules: rule("10/h"), Logger: log.logger()})
+	spend(t, nodes[0], "k", 1)
+	for i, n := range nodes {
+		require.NoError(t, n.Close())
+		assert.Equal(t, i, strings.Count(log.String(), "these counts are lost"))
+	}
 }
 
 func TestSnapshotsOfTheFirstRelease(t *testing.T) {

@@ -1,0 +1,101 @@
+package degraded
+
+import (
+	"maps"
+	"math/bits"
+
+	"github.com/cespare/xxhash/v2"
+
+	"github.com/ringfence-go/ringfence/window"
+)
+
+// spentKeys remembers the exact denials that have not ended, so that no degraded answer
+// admits what is known not to fit.
+type spentKeys struct {
+	byName  map[uint64]spent
+	sweptAt window.Micros
+}
+
+type spent struct {
+	limits           uint64 // their digest
+	cost             int64
+	until, wholeFrom window.Micros
+	tightest         uint8
+}
+
+// maxSpent is for a whole process, whose shares divide it among them.
+const maxSpent = 1 << 18
+
+func nameOf(q *window.Query) uint64 {
+	return xxhash.Sum64String(q.Key) + 0x9e3779b97f4a7c15*xxhash.Sum64String(q.Rule)
+}
+
+func digestOf(limits []window.Limit) (digest uint64) {
+	for _, l := range limits {
+		if l.Kind == window.Calendar {
+			l.Window = 0 // which is what is left of the period
+		}
+		for _, n := range [...]int64{int64(l.Kind), l.Count, int64(l.Window), l.Burst, l.Name} {
+			digest = bits.RotateLeft64(digest^uint64(n), 29) * 0x9e3779b97f4a7c15
+		}
+	}
+	return digest
+}
+
+// Learn takes an exact answer to a query that was made at the given time. Of a process's
+// keys, this share has one in so many parts.
+func (s *Share) Learn(madeAt window.Micros, q *window.Query, v *window.Verdict, parts int) {
+	k := &s.spent
+	if v.Allowed || q.Op.Traits().Frees {
+		if len(k.byName) > 0 && (q.Op.Traits().Frees || q.Cost >= k.byName[nameOf(q)].cost) {
+			delete(k.byName, nameOf(q))
+		}
+		return
+	}
+	// A slot may be released at any time, and a wait behind others says nothing of this cost.
+	if !q.Op.Traits().Judges || v.Crowded || q.Ahead > 0 || q.Limits[v.Tightest].Kind == window.Slots && !v.Paused {
+		return
+	}
+	name, denial := nameOf(q), spent{digestOf(q.Limits), q.Cost, madeAt + v.RetryAfter, madeAt + v.ResetAfter, v.Tightest}
+	known, isKnown := k.byName[name]
+	if isKnown && known.limits == denial.limits && known.cost < denial.cost && known.until > madeAt {
+		return
+	}
+	if k.byName == nil {
+		k.byName = map[uint64]spent{}
+	}
+	if !isKnown && len(k.byName) >= maxSpent/parts {
+		for other := range k.byName { // any one makes room
+			delete(k.byName, other)
+			break
+		}
+	}
+	k.byName[name] = denial
+}
+
+func (k *spentKeys) denial(now window.Micros, q *window.Query) (v window.Verdict, ok bool) {
+	d, ok := k.byName[nameOf(q)]
+	if !ok || now >= d.until || q.Cost < d.cost || d.limits != digestOf(q.Limits) {
+		return v, false
+	}
+	return window.Verdict{Tightest: d.tightest, RetryAfter: d.until - now, ResetAfter: d.wholeFrom - now}, true
+}
+
+// Sweep frees what has run out, and looks at no more than so many keys of each table.
+func (s *Share) Sweep(now window.Micros, keys int) {
+	s.Admitted.Sweep(now, keys)
+	s.Unsent.Sweep(now, keys)
+	if k := &s.spent; len(k.byName) > 0 && now-k.sweptAt > 10*window.Second {
+		k.sweptAt = now
+		if maps.DeleteFunc(k.byName, func(_ uint64, d spent) bool { return d.until <= now }); len(k.byName) == 0 {
+			k.byName = nil
+		}
+	}
+}
+
+// DropRule forgets a rule's admissions, and every denial.
+func (s *Share) DropRule(rule string) {
+	s.Admitted.DropRule(rule)
+	s.Unsent.DropRule(rule)
+	s.spent.byName = nil
+}

@@ -1,0 +1,32 @@
+package storage
+
+import (
+	"errors"
+	"math"
+	"os"
+
+	"golang.org/x/sys/unix"
+)
+
+// kernelBoot is empty if it is not known, and then matches no other.
+func kernelBoot() string {
+	id, _ := os.ReadFile("/proc/sys/kernel/random/boot_id")
+	return string(id)
+}
+
+func allocate(file *os.File, size int64) error {
+	err := unix.Fallocate(int(file.Fd()), 0, 0, size)
+	if errors.Is(err, unix.EOPNOTSUPP) {
+		return file.Truncate(size)
+	}
+	return os.NewSyscallError("fallocate", err)
+}
+
+// freeBytes is the room on the disk of a path.
+func freeBytes(path string) uint64 {
+	var fs unix.Statfs_t
+	if unix.Statfs(path, &fs) != nil {
+		return math.MaxUint64
+	}
+	return fs.Bavail * uint64(fs.Bsize)
+}
