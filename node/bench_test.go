@@ -45,3 +45,17 @@ func BenchmarkManyKeys(b *testing.B) {
 	benchmark(b, []*node.Node{nodetest.Start(b, roomy())}, 1, 100_000)
 }
 func BenchmarkCluster(b *testing.B) { benchmark(b, nodetest.Cluster(b, 3, roomy()), 512, 10_000) }
+
+func journaled(b *testing.B) node.Config {
+	cfg := roomy()
+	cfg.DataDir = b.TempDir()
+	return cfg
+}
+
+func BenchmarkJournaledManyKeys(b *testing.B) {
+	benchmark(b, []*node.Node{nodetest.Start(b, journaled(b))}, 1, 100_000)
+}
+
+func BenchmarkJournaledCluster(b *testing.B) {
+	benchmark(b, nodetest.Cluster(b, 3, journaled(b)), 512, 10_000)
+}

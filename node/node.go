@@ -44,6 +44,7 @@ type Node struct {
 	journal  *journal                  // nil without Config.DataDir
 	degraded [peer.Causes]atomic.Int64 // by cause
 
+	brake      brake
 	reach      reach
 	ready      chan struct{}
 	closing    atomic.Bool
@@ -69,6 +70,7 @@ func Start(ctx context.Context, cfg Config) (*Node, error) {
 	}
 	n.limiter = forClients{engine.NewLimiter((*store)(n), n.closed), n}
 	n.close = sync.OnceValue(n.leave)
+	n.brake.added = make(chan struct{}, 1)
 	n.timers.stirred = make(chan struct{}, 1)
 	var outbox protocol.Outbox = nowhere{&n.timers, &n.rooms}
 	if cfg.Bind == "" {
@@ -85,6 +87,7 @@ func Start(ctx context.Context, cfg Config) (*Node, error) {
 	if n.network != nil {
 		n.network.run()
 	}
+	n.running.Go(n.runBrake)
 	n.running.Go(n.tickCluster)
 	n.running.Go(n.tendPartitions)
 	return n, nil

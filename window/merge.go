@@ -42,7 +42,9 @@ func (t *Table) Merge(now Micros, rule, key string, patch []byte) (o Outcome, er
 		case pieceWhole:
 			var theirs log
 			if theirs, err = t.readWhole(now, f.Bytes); err == nil && theirs.header != nil {
-				t.voidStubs(rule, key)
+				if !theirs.header.author.anonymous() { // which only adds
+					t.voidStubs(rule, key)
+				}
 				o.Ahead, plain, changed = t.mergeLog(now, rec, &theirs) || o.Ahead, false, true
 			}
 		}

@@ -24,6 +24,8 @@ type Call struct {
 	Query    window.Query
 	Fallback degraded.Fallback
 	Behalf   behalf.Step
+	// Patience, unless it is zero, is how soon the driver will Hurry the call.
+	Patience window.Micros
 	// Done is for the driver to run, once the call has ended and Result is set.
 	Done   func()
 	Result peer.Result
@@ -50,6 +52,7 @@ type Config struct {
 	// Timeout is how long a call waits for an exact answer.
 	Timeout window.Micros
 	Share   *degraded.Share
+	Load    *Load
 }
 
 // A State is not safe for concurrent use, but for MayRepeat.
@@ -113,7 +116,9 @@ func (c *State) Survey(h *cluster.Holdings) {
 // Submit starts a call, which ends within the timeout.
 func (c *State) Submit(st *peer.Step, call *Call) {
 	call.madeAt, call.deadline = st.Now, st.Now.Timers+c.Timeout
-	c.calls.add(call)
+	if c.calls.add(call); call.Patience > 0 {
+		c.Load.open.Add(1)
+	}
 	switch {
 	case c.amendShare(st, call):
 	case c.calls.open > maxOpenCalls || call.hurried:
@@ -123,9 +128,15 @@ func (c *State) Submit(st *peer.Step, call *Call) {
 	}
 }
 
+// Shed answers a call by its policy, and asks nobody.
+func (c *State) Shed(st *peer.Step, call *Call) {
+	call.Result, c.ended = c.degrade(st, call, peer.TimedOut), append(c.ended, call)
+}
+
 // Hurry ends a call now, by its policy, or as soon as it is submitted.
 func (c *State) Hurry(st *peer.Step, call *Call) {
 	if call.hurried = true; c.calls.get(call.id) == call {
+		c.Load.gaveUp(call)
 		c.giveUp(st, call, c.degrade(st, call, peer.TimedOut))
 	}
 }
@@ -138,7 +149,9 @@ func (c *State) Abandon(st *peer.Step, call *Call) {
 }
 
 func (c *State) end(st *peer.Step, call *Call, res peer.Result) {
-	c.calls.remove(call.id)
+	if c.calls.remove(call.id); call.Patience > 0 {
+		c.Load.ended(call, res.Cause == peer.Exact)
+	}
 	c.learn(st.Now, call, &res)
 	if call.orphan {
 		c.endOrphan(st, call, &res)

@@ -31,7 +31,7 @@ type sent struct {
 
 func start(t *testing.T) *rig {
 	share := &degraded.Share{Admitted: window.NewTable(0), Unsent: window.NewTable(1 << 20), Known: window.NewTable(0), Budget: budget.New(1 << 30)}
-	r := &rig{t: t, State: caller.New(caller.Config{Self: self, Partitions: 1, Timeout: 3 * window.Second, Share: share})}
+	r := &rig{t: t, State: caller.New(caller.Config{Self: self, Load: &caller.Load{}, Partitions: 1, Timeout: 3 * window.Second, Share: share})}
 	r.pass(window.Second)
 	r.enter(1, owner, false)
 	return r

@@ -22,6 +22,13 @@ func (c *State) CanOffer() bool {
 	return c.offers.next()-c.offers.floor < maxOpenOffers && c.reachesOwner()
 }
 
+// OffersShare reports whether degraded admissions should go to the owner now. Under strain
+// they go in turns, as each costs the holders a whole key.
+func (c *State) OffersShare(now window.Micros) bool {
+	const turn, turns = 2 * peer.TickEvery, 50
+	return !c.Load.Strained(now) || int(now/turn)%turns == c.Partition%turns
+}
+
 // Offer sends a chunk of one key to the owner, again and again until both holders have it.
 func (c *State) Offer(st *peer.Step, chunk []byte) {
 	offer := &Call{offer: chunk, madeAt: st.Now}

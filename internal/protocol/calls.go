@@ -57,6 +57,14 @@ func (p *partition) decideLocalInTurn(res *peer.Result, now peer.Now, q *window.
 // Submit starts a call, which ends within the configured timeout. Its Done runs with no lock held.
 func (c *Core) Submit(now peer.Now, call *caller.Call) { c.onCall(now, call, (*caller.State).Submit) }
 
+// Overloaded reports whether a call that can wait so long had better be shed.
+func (c *Core) Overloaded(now peer.Now, patience window.Micros) bool {
+	return c.load.Sheds(now.Timers, patience)
+}
+
+// Shed is Submit for a call that is to be answered by its policy at once.
+func (c *Core) Shed(now peer.Now, call *caller.Call) { c.onCall(now, call, (*caller.State).Shed) }
+
 // Hurry ends a call now, by its policy, unless it has ended already.
 func (c *Core) Hurry(now peer.Now, call *caller.Call) { c.onCall(now, call, (*caller.State).Hurry) }
 

@@ -14,6 +14,7 @@ import (
 
 	"github.com/ringfence-go/ringfence"
 	"github.com/ringfence-go/ringfence/internal/budget"
+	"github.com/ringfence-go/ringfence/internal/caller"
 	"github.com/ringfence-go/ringfence/internal/cluster"
 	"github.com/ringfence-go/ringfence/internal/peer"
 	"github.com/ringfence-go/ringfence/internal/wire"
@@ -58,6 +59,7 @@ type Core struct {
 	leaseUntil atomic.Int64
 
 	steps      sync.Pool
+	load       caller.Load
 	admittedAt atomic.Int64
 	budget     *budget.Budget
 	// shadowDrops counts the times that a shadow rule has had to give its memory up.

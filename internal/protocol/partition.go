@@ -43,7 +43,7 @@ func newPartition(core *Core, index int, random *rand.Rand) *partition {
 	p := &partition{core: core, index: index, held: table(), local: local{table: table(), budget: core.budget}}
 	p.local.turns = turns.New(core.cfg.Self.ID, index, p.local.table)
 	p.caller = caller.New(caller.Config{
-		Self: core.cfg.Self.ID, Partition: index, Partitions: core.cfg.Partitions, Timeout: core.cfg.Timeout,
+		Self: core.cfg.Self.ID, Partition: index, Partitions: core.cfg.Partitions, Timeout: core.cfg.Timeout, Load: &core.load,
 		Share: &degraded.Share{Admitted: table(), Unsent: table(), Known: p.held, Budget: core.budget},
 	})
 	return p
@@ -181,7 +181,7 @@ func (p *partition) offer(st *step) {
 	// An owner's offers to itself are answered within the step, which must stay short.
 	for unsent := p.caller.Share.Unsent; p.caller.CanOffer() && st.offered < 4*replica.ChunkBytes; {
 		chunk := p.replica.NextOwed(p.now.Windows)
-		if len(chunk) == 0 && unsent.Len() > 0 {
+		if len(chunk) == 0 && unsent.Len() > 0 && p.caller.OffersShare(p.now.Timers) {
 			chunk = unsent.TakeOut(p.now.Windows, nil)
 		}
 		if len(chunk) == 0 {

@@ -1,0 +1,37 @@
+package caller
+
+import (
+	"testing"
+
+	"github.com/alecthomas/assert/v2"
+	"github.com/stretchr/testify/require"
+
+	"github.com/ringfence-go/ringfence/window"
+)
+
+func TestLoadShedsOnlyWhileAnswersAreLate(t *testing.T) {
+	const patience = 15 * window.Millisecond
+	var l Load
+	now := window.Second
+	round := func(calls int, late bool) (shed bool) {
+		for range calls {
+			call := &Call{Patience: patience, orphan: late}
+			if l.open.Add(1); late {
+				l.gaveUp(call)
+			}
+			l.ended(call, true)
+		}
+		now += loadRound
+		return l.Sheds(now, patience)
+	}
+	l.open.Store(5000)
+	assert.False(t, round(1000, false), "many open calls are no harm while they are in time")
+	assert.True(t, round(1000, true))
+	assert.False(t, l.Sheds(now, window.Second), "a patient call is never shed")
+	for i := 0; round(1000, false); i++ {
+		require.Less(t, i, 100, "the bound rises again")
+	}
+	now += calmAfter
+	round(0, false)
+	assert.False(t, l.Strained(now))
+}
