@@ -10,6 +10,7 @@ import (
 	"time"
 
 	"github.com/ringfence-go/ringfence"
+	"github.com/ringfence-go/ringfence/node"
 )
 
 type benchCase struct {
@@ -20,7 +21,7 @@ type benchCase struct {
 func cases() []benchCase {
 	return []benchCase{
 		{"cluster", cluster}, {"fixed-rate", fixedRate}, {"hot-key", hotKey}, {"exhausted", exhausted}, {"one-caller", oneCaller},
-		{"local", local}, {"nodes", nodes}, {"memory", memory}, {"size", size},
+		{"local", local}, {"journal", journal}, {"nodes", nodes}, {"memory", memory}, {"size", size},
 	}
 }
 
@@ -90,6 +91,14 @@ func local(b *bench) {
 		_, _, _ = scoped.allow(b.ctx, 0, l.Limit, "key")
 		_, _, _ = single.allow(b.ctx, 0, l.Limit, "key")
 	}))
+}
+
+func journal(b *bench) {
+	dir := must(os.MkdirTemp("", "ringfence-bench-"))
+	b.atEnd(func() error { return os.RemoveAll(dir) })
+	b.compare("With a journal: 512 callers, 10,000 keys", busy(), b.embedded(3), b.embeddedAs("The same, with a journal", 3, node.Config{DataDir: dir}))
+	b.compare("With a journal: in process, one caller, 10,000 keys", load{Limit: roomy(), Callers: 1, Keys: 10_000, TimeEvery: 1024},
+		b.single("Ringfence, a single node", ringfence.Global), contender{name: "The same, with a journal", allow: allowOn(b.startNode(node.Config{DataDir: dir}))})
 }
 
 func loopbackBytes() int {

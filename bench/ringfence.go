@@ -58,12 +58,17 @@ func awaitSettled(ctx context.Context, size int, nodes ...*node.Node) {
 
 // embedded is a cluster in this process, on default settings.
 func (b *bench) embedded(size int) contender {
-	nodes := []*node.Node{b.startNode(node.Config{Bind: "127.0.0.1:0"})}
-	for len(nodes) < size {
-		nodes = append(nodes, b.startNode(node.Config{Bind: "127.0.0.1:0", Join: []string{nodes[0].Addr()}}))
+	return b.embeddedAs(fmt.Sprintf("Ringfence, %d embedded nodes", size), size, node.Config{})
+}
+
+func (b *bench) embeddedAs(name string, size int, cfg node.Config) contender {
+	cfg.Bind = "127.0.0.1:0"
+	nodes := []*node.Node{b.startNode(cfg)}
+	for cfg.Join = []string{nodes[0].Addr()}; len(nodes) < size; {
+		nodes = append(nodes, b.startNode(cfg))
 	}
 	awaitSettled(b.ctx, size, nodes...)
-	return contender{name: fmt.Sprintf("Ringfence, %d embedded nodes", size), allow: allowOn(nodes...)}
+	return contender{name: name, allow: allowOn(nodes...)}
 }
 
 func (b *bench) single(name string, scope ringfence.Scope) contender {
@@ -114,7 +119,7 @@ func (b *bench) work(seed string) {
 	}
 }
 
-// remote is one client of three limiterd processes, with mutual TLS and snapshots.
+// remote is one client of three limiterd processes, with mutual TLS and journals.
 func (b *bench) remote() contender {
 	rules := "rules:\n"
 	for _, r := range rulesOf(ringfence.Global) {

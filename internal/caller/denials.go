@@ -74,7 +74,7 @@ func (c *State) learn(now peer.Now, call *Call, res *peer.Result) {
 		ds.known, ds.trustFrom = [len(ds.known)]denial{}, c.calls.next()
 	}
 	// A waiter may be denied for those who are ahead of it.
-	if frees || res.Cause == peer.Exact && (res.Allowed || call.Behalf.Turn.Room == 0 && !call.orphan) {
+	if frees || res.Cause == peer.Exact && (res.Allowed || call.Behalf.Turn.Room == 0 && call.id >= ds.trustFrom) {
 		c.Share.Learn(call.madeAt.Windows, q, &res.Verdict, c.Partitions)
 	}
 	if res.Allowed || res.Cause != peer.Exact || res.Crowded || !repeatable(q) || call.id < ds.trustFrom || q.Limits[res.Tightest].Kind == window.Slots {

@@ -17,10 +17,10 @@ type spentKeys struct {
 }
 
 type spent struct {
-	limits           uint64 // their digest
-	cost             int64
-	until, wholeFrom window.Micros
-	tightest         uint8
+	limits                   uint64 // their digest
+	cost                     int64
+	madeAt, until, wholeFrom window.Micros
+	tightest                 uint8
 }
 
 // maxSpent is for a whole process, whose shares divide it among them.
@@ -47,7 +47,11 @@ func digestOf(limits []window.Limit) (digest uint64) {
 func (s *Share) Learn(madeAt window.Micros, q *window.Query, v *window.Verdict, parts int) {
 	k := &s.spent
 	if v.Allowed || q.Op.Traits().Frees {
-		if len(k.byName) > 0 && (q.Op.Traits().Frees || q.Cost >= k.byName[nameOf(q)].cost) {
+		if len(k.byName) == 0 {
+			return
+		}
+		// An admission takes a longer way than a denial, so an earlier one may be heard of later.
+		if known := k.byName[nameOf(q)]; q.Op.Traits().Frees || q.Cost >= known.cost && madeAt > known.madeAt {
 			delete(k.byName, nameOf(q))
 		}
 		return
@@ -56,7 +60,7 @@ func (s *Share) Learn(madeAt window.Micros, q *window.Query, v *window.Verdict, 
 	if !q.Op.Traits().Judges || v.Crowded || q.Ahead > 0 || q.Limits[v.Tightest].Kind == window.Slots && !v.Paused {
 		return
 	}
-	name, denial := nameOf(q), spent{digestOf(q.Limits), q.Cost, madeAt + v.RetryAfter, madeAt + v.ResetAfter, v.Tightest}
+	name, denial := nameOf(q), spent{digestOf(q.Limits), q.Cost, madeAt, madeAt + v.RetryAfter, madeAt + v.ResetAfter, v.Tightest}
 	known, isKnown := k.byName[name]
 	if isKnown && known.limits == denial.limits && known.cost < denial.cost && known.until > madeAt {
 		return

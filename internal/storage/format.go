@@ -32,13 +32,11 @@ var ErrOtherFormat = errors.New("the file is from another release")
 // errTorn means that a file stops in the middle of a frame, as one may after a power cut.
 var errTorn = errors.New("the file is cut short")
 
-func checksum(sum uint32, data []byte) uint32 {
-	return crc32.Update(sum, crc32.MakeTable(crc32.Castagnoli), data)
-}
+func checksum(data []byte) uint32 { return crc32.Checksum(data, crc32.MakeTable(crc32.Castagnoli)) }
 
 func fileHeader(version byte) []byte {
 	header := append([]byte(magic), version)
-	return binary.LittleEndian.AppendUint32(header, checksum(0, header))
+	return binary.LittleEndian.AppendUint32(header, checksum(header))
 }
 
 func appendFrame(b []byte, unixMicros int64, payload []byte) []byte {
@@ -46,7 +44,7 @@ func appendFrame(b []byte, unixMicros int64, payload []byte) []byte {
 	b = binary.LittleEndian.AppendUint32(b, uint32(len(payload)))
 	b = binary.LittleEndian.AppendUint64(b, uint64(unixMicros))
 	b = append(b, payload...)
-	return binary.LittleEndian.AppendUint32(b, checksum(0, b[start:]))
+	return binary.LittleEndian.AppendUint32(b, checksum(b[start:]))
 }
 
 func readVersion(r io.Reader) (int, error) {
@@ -86,7 +84,7 @@ func decode(source io.Reader, version int, read Reader) (fault error) {
 		if _, err := io.ReadFull(r, frame[frameHeadBytes:]); err != nil {
 			return cmp.Or(fault, fmt.Errorf("%w in frame %d: %w", errTorn, n, err))
 		}
-		if checksum(0, frame[:end]) != binary.LittleEndian.Uint32(frame[end:]) {
+		if checksum(frame[:end]) != binary.LittleEndian.Uint32(frame[end:]) {
 			fault = cmp.Or(fault, fmt.Errorf("frame %d does not match its checksum", n))
 			continue
 		}

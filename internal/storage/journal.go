@@ -26,6 +26,7 @@ type Journal struct {
 	kernel string
 	// due asks for a Copy, and room says that there has been one.
 	due, room chan struct{}
+	frames    sync.Pool // in which one is made before the lock is taken
 
 	// copying guards file, and is taken before mu. Both guard tail.
 	copying sync.Mutex
@@ -85,20 +86,25 @@ func (j *Journal) useTail(t *tail, offset uint64) {
 
 // Append adds a record, which then outlasts the process unless there is a Failure.
 func (j *Journal) Append(unixMicros int64, record []byte) {
-	size := uint64(frameHeadBytes + len(record) + 4)
+	frame, _ := j.frames.Get().(*[]byte)
+	if frame == nil {
+		frame = new([]byte)
+	}
+	defer j.frames.Put(frame)
+	*frame = appendFrame((*frame)[:0], unixMicros, record)
 	j.mu.Lock()
 	defer j.mu.Unlock()
 	if j.failure != nil {
 		return
 	}
-	if err := j.put(size, unixMicros, record); err != nil {
+	if err := j.put(*frame); err != nil {
 		j.failLocked(err)
 	}
 }
 
-func (j *Journal) put(size uint64, unixMicros int64, record []byte) (err error) {
-	const copyEvery = leastRingBytes / 2
-	if (j.head+size)/copyEvery != j.head/copyEvery {
+func (j *Journal) put(frame []byte) (err error) {
+	size := uint64(len(frame))
+	if before := j.head - j.written.Load(); before < j.tail.size()/16 && before+size >= j.tail.size()/16 || before > j.tail.size()/4 {
 		signal(j.due)
 	}
 	if j.head+size-j.written.Load() > j.tail.size() {
@@ -107,7 +113,7 @@ func (j *Journal) put(size uint64, unixMicros int64, record []byte) (err error) 
 		}
 	}
 	defer surviveFault(debug.SetPanicOnFault(true), &err)
-	j.tail.putFrame(j.head, j.head+size, unixMicros, record)
+	j.tail.put(j.head, frame)
 	j.head += size
 	return nil
 }

@@ -96,7 +96,7 @@ func TestKillLosesNothing(t *testing.T) {
 
 func TestRingWrapsAndTheJournalIsShortened(t *testing.T) {
 	s, record := open(t, t.TempDir(), "k"), make([]byte, 70_001)
-	for range 3 * leastToShorten / len(record) {
+	for range 2 * leastToShorten / len(record) {
 		s.Append(1, record)
 		require.NoError(t, s.Copy())
 		if s.written.Load()-s.snapshotAt > leastToShorten {

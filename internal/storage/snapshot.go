@@ -9,7 +9,7 @@ import (
 
 // The journal is shortened once it is twice what its snapshot took, and at least this or
 // half of the room that is left.
-const leastToShorten = 32 << 20
+const leastToShorten = 64 << 20
 
 // A Source appends a little more of all state, from the start if first.
 type Source func(first bool) (more bool)

@@ -129,14 +129,11 @@ func (t *tail) parts(from, to uint64) (first, second []byte) {
 	return ring[start:], ring[:start+size-t.size()]
 }
 
-func (t *tail) putFrame(from, to uint64, unixMicros int64, record []byte) {
-	if first, second := t.parts(from, to); second == nil {
-		appendFrame(first[:0], unixMicros, record)
-	} else {
-		frame := appendFrame(nil, unixMicros, record)
-		copy(second, frame[copy(first, frame):])
-	}
-	t.setHead(to)
+func (t *tail) put(at uint64, frame []byte) {
+	end := at + uint64(len(frame))
+	first, second := t.parts(at, end)
+	copy(second, frame[copy(first, frame):])
+	t.setHead(end)
 }
 
 // surviveFault is deferred around writes to a mapping, which fault if its file is cut
