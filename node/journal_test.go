@@ -321,3 +321,12 @@ func TestReceiptsBucketsAndPausesOutlastARestart(t *testing.T) {
 	require.NoError(t, err)
 	assert.EqualValues(t, 24, d.Remaining)
 }
+
+func TestManyQuickRestartsMarkNothing(t *testing.T) {
+	cfg := stoppedNode(t)
+	for range 20 {
+		require.NoError(t, nodetest.Start(t, cfg).Close())
+	}
+	d := spend(t, nodetest.Start(t, cfg), "k", 1)
+	assert.True(t, !d.Degraded && d.Remaining == 5, "%+v", d)
+}

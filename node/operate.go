@@ -25,6 +25,9 @@ func (n *Node) Forget(name string) error {
 func (n *Node) AcceptLosses() error { return n.operate((*cluster.State).AcceptLosses) }
 
 func (n *Node) operate(command func(*cluster.State, window.Micros) error) (err error) {
+	if n.closing.Load() {
+		return ringfence.ErrClosed
+	}
 	if n.core.Cluster(func(s *cluster.State) { err = command(s, n.clock.now().Timers) }); err != nil {
 		return request.Invalid(err.Error())
 	}

@@ -130,7 +130,9 @@ func (c *State) Submit(st *peer.Step, call *Call) {
 
 // Shed answers a call by its policy, and asks nobody.
 func (c *State) Shed(st *peer.Step, call *Call) {
-	call.Result, c.ended = c.degrade(st, call, peer.TimedOut), append(c.ended, call)
+	if call.Result.Cause, c.ended = peer.Stopped, append(c.ended, call); !c.stopped {
+		call.Result = c.degrade(st, call, peer.TimedOut)
+	}
 }
 
 // Hurry ends a call now, by its policy, or as soon as it is submitted.

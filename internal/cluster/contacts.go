@@ -104,7 +104,8 @@ func (c *State) touch(m Member) *contact {
 		if m.ID == c.self.ID || m.ID == 0 || len(c.order) >= maxContacts && !c.epoch.Has(m.ID) {
 			return nil
 		}
-		p = &contact{Member: m, excusedAt: c.now}
+		// A boot whose folder this node has is known to be dead.
+		p = &contact{Member: m, excusedAt: c.now, replaced: slices.Contains(c.legacy.Boots, m.ID)}
 		i, _ := slices.BinarySearchFunc(c.order, m.ID, func(p *contact, id ID) int { return cmp.Compare(p.ID, id) })
 		c.contacts[m.ID], c.order = p, slices.Insert(c.order, i, p)
 		c.effects = append(c.effects, Effect{Link: m})

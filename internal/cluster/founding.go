@@ -107,7 +107,7 @@ func (c *State) considerFork() {
 	if c.cfg.Alone {
 		absent = nil
 	}
-	if !outvote(present, absent) || present[0].ID != c.self.ID {
+	if len(present) == 0 || !c.epoch.outnumber(present, absent) || present[0].ID != c.self.ID {
 		c.forkableAt = 0
 		return
 	}

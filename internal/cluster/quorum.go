@@ -53,8 +53,11 @@ func (e *Epoch) quorum(counts func(ID) bool) bool {
 	return lead > 0 || lead == 0 && counts(e.Roster[0].ID)
 }
 
-// outvote reports whether some nodes would have a clear majority in a roster with the others.
-func outvote(some, others []Member) bool {
-	all := slices.Concat(some, others)
-	return lead(all, votesOf(all), func(id ID) bool { return hasMember(some, id) }) > 0
+// outnumber reports whether the nodes that are present would have a clear majority in a roster
+// with the absent members. Newcomers change how zones are weighed, so against a quorum of this
+// epoch they must also be more by head.
+func (e *Epoch) outnumber(present, absent []Member) bool {
+	all := slices.Concat(present, absent)
+	return lead(all, votesOf(all), func(id ID) bool { return hasMember(present, id) }) > 0 &&
+		(len(present) > len(absent) || !e.quorum(func(id ID) bool { return hasMember(absent, id) }))
 }

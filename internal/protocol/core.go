@@ -53,6 +53,7 @@ type Core struct {
 
 	mu      sync.Mutex
 	cluster *cluster.State
+	stopped bool
 
 	// The cluster's last word to the partitions.
 	standing   atomic.Pointer[cluster.Standing]
@@ -63,10 +64,11 @@ type Core struct {
 	admittedAt atomic.Int64
 	budget     *budget.Budget
 	// shadowDrops counts the times that a shadow rule has had to give its memory up.
-	shadowDrops atomic.Int64
-	windows     atomic.Int64 // the time of the last tick
-	chunkAt     atomic.Int64
-	recovering  atomic.Int32 // partitions that still wait for copies
+	shadowDrops    atomic.Int64
+	nextShadowDrop window.Micros
+	windows        atomic.Int64 // the time of the last tick
+	chunkAt        atomic.Int64
+	recovering     atomic.Int32 // partitions that still wait for copies
 }
 
 // New returns a node that belongs to no cluster yet. Its driver may Restore a
@@ -84,6 +86,9 @@ func New(cfg Config, out Outbox) *Core {
 func (c *Core) Cluster(input func(*cluster.State)) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
+	if c.stopped {
+		return
+	}
 	if input(c.cluster); c.cluster.PastChanged() {
 		c.savePast()
 	}
@@ -138,7 +143,12 @@ func (c *Core) Tick(now peer.Now) {
 // Tend runs the partitions' timers and frees idle keys. Calls of it must not overlap.
 func (c *Core) Tend(now peer.Now) {
 	h := cluster.Holdings{Epoch: c.Epoch()}
-	shadows := c.budget.ShadowsInTheWay()
+	var shadows []string
+	if now.Timers >= c.nextShadowDrop { // each looks at every key
+		if shadows = c.budget.ShadowsInTheWay(); len(shadows) > 0 {
+			c.nextShadowDrop = now.Timers + window.Second
+		}
+	}
 	c.shadowDrops.Add(int64(len(shadows)))
 	for _, p := range c.partitions {
 		p.tend(now, shadows, &h)
@@ -147,8 +157,9 @@ func (c *Core) Tend(now peer.Now) {
 	c.Cluster(func(s *cluster.State) { s.SetHoldings(now.Timers, h) })
 }
 
-// Stop ends all calls, present and future, with the cause Stopped.
+// Stop ends all calls, present and future, with the cause Stopped. Nothing changes after it.
 func (c *Core) Stop(now peer.Now) {
+	c.Cluster(func(*cluster.State) { c.stopped = true })
 	for _, p := range c.partitions {
 		st := p.begin(now)
 		p.stopped = true

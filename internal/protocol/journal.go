@@ -5,7 +5,6 @@ import (
 
 	"google.golang.org/protobuf/proto"
 
-	"github.com/ringfence-go/ringfence/internal/cluster"
 	"github.com/ringfence-go/ringfence/internal/peer"
 	"github.com/ringfence-go/ringfence/internal/peer/peerpb"
 	"github.com/ringfence-go/ringfence/internal/replica"
@@ -101,7 +100,9 @@ type Snapshot struct {
 // Continue takes a snapshot a little further, and holds one lock meanwhile.
 func (c *Core) Continue(now peer.Now, s *Snapshot) (more bool) {
 	if *s == (Snapshot{}) {
-		c.Cluster(func(*cluster.State) { c.savePast() })
+		c.mu.Lock()
+		c.savePast()
+		c.mu.Unlock()
 	}
 	p := c.partitions[s.partition]
 	p.lock(now)

@@ -59,6 +59,11 @@ func Open(dir string) (*Journal, error) {
 
 // Release gives the folder up, and leaves it as the death of the process would.
 func (j *Journal) Release() error {
+	j.shut()
+	return j.folder.lock.Unlock()
+}
+
+func (j *Journal) shut() {
 	j.copying.Lock()
 	defer j.copying.Unlock()
 	j.mu.Lock()
@@ -66,7 +71,6 @@ func (j *Journal) Release() error {
 	j.tail.close()
 	j.setFile(nil)
 	j.tail, j.failure = nil, os.ErrClosed
-	return j.folder.lock.Unlock()
 }
 
 func (j *Journal) setFile(file *os.File) {

@@ -122,6 +122,12 @@ func TestRebootKeepsWhatWasSyncedAndSaysSo(t *testing.T) {
 	open(t, s.dir, "a third").mustHave(false, "synced", "more")
 }
 
+func TestKillInTheFirstSnapshotLeavesNoPast(t *testing.T) {
+	f := folder{dir: t.TempDir()}
+	require.NoError(t, errors.Join(f.touch(numbered(77, stopped)), os.WriteFile(f.named(temporaryName), fileHeader(version), 0o600)))
+	open(t, f.dir, "k").mustHave(false)
+}
+
 func TestUnknownKernelIsAReboot(t *testing.T) {
 	assert.True(t, open(t, open(t, t.TempDir(), "").add("a").kill(), "").Partial)
 }

@@ -45,7 +45,11 @@ func (j *Journal) Load(read Reader) (Loaded, error) {
 			return Loaded{}, fmt.Errorf("%s: %w", j.folder.path(e), err)
 		}
 	}
-	l.Resumed = len(entries) > 0 || j.tail != nil
+	// A first boot marks the end of its snapshot before that has its name.
+	_, noneUnfinished := os.Stat(j.folder.named(temporaryName))
+	if l.Resumed = len(files) > 0 || j.tail != nil || len(entries) > 0 && noneUnfinished != nil; len(files) > 0 {
+		j.snapshotAt = files[0].number
+	}
 	hasStopped, sound := slices.ContainsFunc(entries, func(e entry) bool { return e.kind == stopped && e.number == l.end }), !l.broken && len(files) > 0
 	switch {
 	case !l.Resumed:
@@ -133,9 +137,10 @@ func (j *Journal) resume(files []entry, end uint64, keepTail bool) (err error) {
 	if j.file, err = os.OpenFile(j.folder.path(last), os.O_WRONLY|os.O_APPEND, 0); err != nil {
 		return err
 	}
-	j.snapshotAt, j.failure = files[0].number, nil
+	j.failure = nil
 	if j.written.Store(end); keepTail {
 		_, j.head, _ = j.tail.span()
+		_ = j.Copy() // the ring may be full; a failure is Begin's to mend
 	} else {
 		j.useTail(unmappedTail(), end)
 		_ = j.mapTail() // before anything is appended; Maintain tries again

@@ -11,6 +11,8 @@ import (
 // half of the room that is left.
 const leastToShorten = 64 << 20
 
+var errFolderGone = errors.New("the data folder has gone")
+
 // A Source appends a little more of all state, from the start if first.
 type Source func(first bool) (more bool)
 
@@ -32,16 +34,17 @@ func (j *Journal) Begin(source Source, stateBytes int64) error {
 // now would leave partial history.
 func (j *Journal) Maintain(source Source, shorten bool) (err error) {
 	if !j.folder.claimed() {
-		_ = j.fail(errors.New("the data folder has gone"))
+		_ = j.fail(errFolderGone)
 		if err := j.folder.claim(); err != nil {
 			return err
 		}
 	}
+	free, _ := diskSpace(j.folder.dir)
 	if _ = j.Sync(); j.Failure() != nil {
 		if err = j.startAnew(source, false); errors.Is(err, syscall.ENOSPC) {
 			j.makeRoom()
 		}
-	} else if shorten || j.written.Load()-j.snapshotAt > max(min(leastToShorten, freeBytes(j.folder.dir)/2), 2*j.snapshotBytes) {
+	} else if shorten || j.written.Load()-j.snapshotAt > max(min(leastToShorten, free/2), 2*j.snapshotBytes) {
 		err = j.shorten(source)
 	}
 	if err == nil && j.tail.mapped == nil {
@@ -51,13 +54,22 @@ func (j *Journal) Maintain(source Source, shorten bool) (err error) {
 }
 
 // makeRoom is for a journal that has filled the disk itself. It is partial already, so what
-// follows its snapshot can go, if that leaves room for a new one.
+// follows its snapshot can go, which leaves room for a new one.
 func (j *Journal) makeRoom() {
+	entries, _ := j.folder.list()
+	var own uint64
+	for _, e := range entries {
+		if info, err := os.Stat(j.folder.path(e)); err == nil {
+			own += uint64(info.Size())
+		}
+	}
+	if _, total := diskSpace(j.folder.dir); own < total/2 {
+		return
+	}
 	path, keep := j.folder.path(numbered(j.snapshotAt, snapshot)), int64(fileHeaderBytes)+int64(j.snapshotBytes)
 	if info, err := os.Stat(path); err == nil && info.Size() > 2*keep {
 		_ = os.Truncate(path, keep) // the next try says if that was no help
 	}
-	entries, _ := j.folder.list()
 	for _, e := range entries {
 		if e.kind == sequel { // an unfinished snapshot
 			_ = os.Truncate(j.folder.path(e), 0)
@@ -65,21 +77,24 @@ func (j *Journal) makeRoom() {
 	}
 }
 
-// Close follows the last Append, and leaves a journal that is whole even after a reboot.
+// Close leaves a journal that is whole even after a reboot. Nothing may be appended meanwhile
+// but by the source.
 func (j *Journal) Close(source Source) (err error) {
-	defer func() { err = errors.Join(err, j.Release()) }()
-	if j.folder.claimed() && j.Sync() == nil && j.Failure() == nil {
-		err = errors.Join(j.folder.touch(numbered(j.head, stopped)), j.folder.sync())
-	} else if j.folder.claimed() {
-		err = j.startAnew(source, true)
-	} else if err = j.folder.claim(); err == nil {
+	if !j.folder.claimed() {
+		_ = j.fail(errFolderGone)
+		err = j.folder.claim()
+	}
+	switch {
+	case err != nil:
+	case j.Sync() == nil && j.Failure() == nil:
+		err = errors.Join(j.folder.touch(numbered(j.written.Load(), stopped)), j.folder.sync())
+	default:
 		err = j.startAnew(source, true)
 	}
-	if err == nil {
-		j.useTail(&tail{memory: make([]byte, pageSize)}, j.head) // Windows removes no file that is mapped
+	if j.shut(); err == nil {
 		err = ifThere(os.Remove(j.folder.named(tailName)))
 	}
-	return err
+	return errors.Join(err, j.folder.lock.Unlock())
 }
 
 // shorten writes a snapshot into a sequel, so the journal is whole at every moment.

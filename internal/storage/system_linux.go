@@ -22,11 +22,11 @@ func allocate(file *os.File, size int64) error {
 	return os.NewSyscallError("fallocate", err)
 }
 
-// freeBytes is the room on the disk of a path.
-func freeBytes(path string) uint64 {
+// diskSpace is that of the disk on which a path is.
+func diskSpace(path string) (free, total uint64) {
 	var fs unix.Statfs_t
 	if unix.Statfs(path, &fs) != nil {
-		return math.MaxUint64
+		return math.MaxUint64, math.MaxUint64
 	}
-	return fs.Bavail * uint64(fs.Bsize)
+	return fs.Bavail * uint64(fs.Bsize), fs.Blocks * uint64(fs.Bsize)
 }

@@ -12,4 +12,4 @@ func kernelBoot() string { return "" }
 
 func allocate(file *os.File, size int64) error { return file.Truncate(size) }
 
-func freeBytes(string) uint64 { return math.MaxUint64 }
+func diskSpace(string) (free, total uint64) { return math.MaxUint64, math.MaxUint64 }

@@ -47,7 +47,8 @@ func createTail(path, kernel string) (*tail, error) {
 	page := make([]byte, pageSize)
 	copy(page, fileHeader(version))
 	copy(page[atKernel:], kernel)
-	ringBytes := min(max(leastRingBytes, freeBytes(path)/8), mostRingBytes)
+	free, _ := diskSpace(path)
+	ringBytes := min(max(leastRingBytes, free/8), mostRingBytes)
 	binary.LittleEndian.PutUint64(page[atSize:], ringBytes)
 	if _, err = file.Write(page); err == nil {
 		err = allocate(file, pageSize+int64(ringBytes))

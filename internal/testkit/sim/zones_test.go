@@ -72,3 +72,12 @@ func TestLargestZoneCannotGoOnByItself(t *testing.T) {
 	admitted, report = large[0].burst(r, "other", 20, 1)
 	assert.Equal(t, []int{0, 20}, []int{admitted, report.Degraded})
 }
+
+func TestNewcomerFromAThirdZoneGivesAMinorityNoWeight(t *testing.T) {
+	w := newWorld(1, 31)
+	w.load.wild, w.zones = true, map[string]string{"h1": "a", "h2": "a", "h3": "a", "h4": "b", "h5": "c"}
+	require.True(t, w.found(4, 0))
+	w.split([]*node{w.at("h1"), w.at("h2"), w.at("h3")}, []*node{w.at("h4"), w.join()})
+	w.run(20 * sec)
+	assert.Zero(t, w.at("h4").core.Epoch().Lineage.Forks)
+}
