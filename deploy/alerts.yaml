@@ -20,11 +20,11 @@ groups:
         annotations:
           summary: "Some counts have had a single copy for minutes."
       - alert: RingfenceTooFewMembers
-        expr: max by (job) (ringfence_members) < 3
+        expr: max by (job) (ringfence_holders) < 3
         for: 10m
         labels: {severity: warning}
         annotations:
-          summary: "With fewer than three members, one crash can degrade answers."
+          summary: "With fewer than three holders, one crash can degrade answers."
       - alert: RingfenceMemory
         expr: ringfence_memory_bytes / ringfence_memory_cap_bytes > 0.55
         for: 5m

@@ -15,6 +15,7 @@ import (
 	"github.com/hashicorp/go-sockaddr"
 
 	"github.com/ringfence-go/ringfence"
+	"github.com/ringfence-go/ringfence/internal/cluster"
 )
 
 // MinSecretBytes is the length of the shortest cluster secret.
@@ -45,6 +46,12 @@ type Config struct {
 	Name string
 	// Zone is what this node fails with. A key's two copies are in different zones.
 	Zone string
+	// Holders is how many members hold counts, at least. The rest are callers, which get the
+	// same answers from those. Zero means 5, and it is never under 3.
+	Holders int
+	// CallOnly keeps this node from ever holding counts. It is for instances that are
+	// short-lived, have no disk, or are all replaced at once.
+	CallOnly bool
 	// Cluster keeps this node apart from those that have another name here, or none.
 	Cluster string
 	// Secret encrypts gossip and gives peers mutual TLS. Any address but a
@@ -79,6 +86,10 @@ func (c Config) withDefaults() (Config, error) {
 		return c, fmt.Errorf("timeout %s is not between zero and a minute", c.Timeout)
 	case c.LeaveTimeout < 0 || c.MaxMemory < 0 || c.Expect < 0:
 		return c, errors.New("the leave timeout, the memory cap and expect cannot be negative")
+	case c.Holders < 0 || c.Holders > cluster.MostHolders:
+		return c, fmt.Errorf("holders is %d; it must be from %d to %d", c.Holders, cluster.LeastHolders, cluster.MostHolders)
+	case c.CallOnly && len(c.Join) == 0:
+		return c, errors.New("a node that only calls needs seeds to join")
 	case c.Bind == "" && (len(c.Join) > 0 || c.Expect > 1 || c.Advertise != ""):
 		return c, errors.New("a node needs a bind address to be part of a cluster")
 	case slices.ContainsFunc(c.secrets(), func(s string) bool { return len(s) < MinSecretBytes }):

@@ -26,7 +26,7 @@ func (l *eventLog) note(n *Node, s protocol.Status) {
 		for i, m := range s.Epoch.Roster {
 			names[i] = m.Name
 		}
-		log.Info("new epoch", "epoch", s.Epoch.Number, "members", strings.Join(names, ","))
+		log.Info("new epoch", "epoch", s.Epoch.Number, "holders", strings.Join(names, ","))
 	}
 	if s.Lost > 0 && (l.last.Lost == 0 || !slices.Equal(s.Awaited, l.last.Awaited)) {
 		log.Error("both copies of some counts are gone; answers on them are degraded for one window, or until these nodes return or the loss is accepted",

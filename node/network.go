@@ -66,7 +66,7 @@ func listen(n *Node) (_ *network, err error) {
 		return nil, err
 	}
 	nw.gossip, err = gossip.New(gossip.Config{
-		Self: n.self, Port: nw.port, Seeds: seeds, Secrets: n.cfg.secrets(), Probe: nw.probe, Logger: n.cfg.Logger,
+		Self: n.self, Port: nw.port, Seeds: seeds, Secrets: n.cfg.secrets(), Probe: nw.probe, Held: nw.held, Calling: n.calling.Load, Logger: n.cfg.Logger,
 		Publish: func(v cluster.View) { n.core.Cluster(func(s *cluster.State) { s.SetView(n.clock.now().Timers, v) }) },
 	})
 	return nw, err
@@ -96,6 +96,15 @@ func (nw *network) lineage() uint64 {
 		return e.Lineage.Cluster
 	}
 	return 0
+}
+
+func (nw *network) held(id peer.ID) bool {
+	e := nw.node.core.Epoch()
+	if e == nil {
+		return true
+	}
+	_, former := e.FormerMember(id)
+	return former || e.Has(id)
 }
 
 func (nw *network) probe(ctx context.Context, addr string) (m cluster.Member, related bool, err error) {

@@ -12,6 +12,8 @@ import (
 	"sync/atomic"
 	"time"
 
+	"github.com/ringfence-go/ringfence/internal/version"
+
 	"github.com/ringfence-go/ringfence"
 	"github.com/ringfence-go/ringfence/internal/cluster"
 	"github.com/ringfence-go/ringfence/internal/engine"
@@ -48,6 +50,7 @@ type Node struct {
 	reach      reach
 	ready      chan struct{}
 	closing    atomic.Bool
+	calling    atomic.Bool // as of the last tick
 	handedOver chan struct{}
 	closed     chan struct{}
 	close      func() error
@@ -62,7 +65,7 @@ func Start(ctx context.Context, cfg Config) (*Node, error) {
 		return nil, err
 	}
 	n := &Node{
-		cfg: cfg, clock: newClock(cfg.Clock), self: cluster.Member{ID: peer.ID(rand.Uint64() | 1), Name: cfg.Name, Zone: cfg.Zone},
+		cfg: cfg, clock: newClock(cfg.Clock), self: cluster.Member{ID: peer.ID(rand.Uint64() | 1), Name: cfg.Name, Zone: cfg.Zone, Version: version.String(), CallOnly: cfg.CallOnly},
 		ready: make(chan struct{}), handedOver: make(chan struct{}), closed: make(chan struct{}),
 	}
 	if n.engine, err = engine.NewEngine(cfg.Rules, cfg.Clock, (*store)(n)); err != nil {
@@ -96,6 +99,7 @@ func Start(ctx context.Context, cfg Config) (*Node, error) {
 func (n *Node) begin(outbox protocol.Outbox) error {
 	cfg := protocol.Config{MaxBytes: n.cfg.MaxMemory, Config: cluster.Config{
 		Self: n.self, Partitions: ring.Partitions, Alone: n.network == nil, Expect: n.cfg.Expect, Timeout: window.Span(n.cfg.Timeout),
+		Holders: n.cfg.Holders, HasFolder: n.cfg.DataDir != "",
 		// The date only makes the older of two clusters the likelier to win.
 		ClusterID: uint64(time.Now().UnixMicro()), Seed: rand.Uint64(),
 	}}

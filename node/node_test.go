@@ -68,6 +68,8 @@ func TestBadConfigs(t *testing.T) {
 		"not an IP that peers can reach":        {Bind: "127.0.0.1:0", Advertise: "host", Secret: secret},
 		"needs a bind address":                  {Join: []string{"127.0.0.1:1"}},
 		"not a host or host:port":               {Bind: "127.0.0.1:0", Join: []string{"http://127.0.0.1:1"}},
+		"needs seeds to join":                   {Bind: "127.0.0.1:0", CallOnly: true},
+		"holders is 65":                         {Holders: 65},
 		"cannot be printed":                     {Name: "a\nb"},
 		"two rules are named":                   {Rules: append(rule("1/s"), rule("2/s")...)},
 		"window 0s":                             {Rules: []ringfence.Rule{{Name: "r", Limits: []ringfence.Limit{{Count: 1}}}}},

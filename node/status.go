@@ -10,6 +10,8 @@ import (
 // Status is one node's picture of the cluster.
 type Status struct {
 	Name string `json:"name"`
+	// Holder means that this node holds counts.
+	Holder bool `json:"holder"`
 	// Ready is true from when WaitReady returns until Close.
 	Ready bool `json:"ready"`
 	// Answering means that calls should be sent here: the node is Ready, or it has restarted
@@ -24,8 +26,8 @@ type Status struct {
 	Waiting string `json:"waiting,omitempty"`
 	// Epoch counts the changes of membership. It is zero before founding.
 	Epoch uint64 `json:"epoch"`
-	// Members are the live ones, oldest first. Absent ones are still in the
-	// roster, but out of reach.
+	// Members are the live ones: the holders, oldest first, and then the callers by
+	// name. Absent ones are holders that are out of reach.
 	Members []Member `json:"members"`
 	Absent  []Member `json:"absent,omitempty"`
 	// Recovering counts this node's partitions that wait for a copy, and Lost
@@ -57,11 +59,14 @@ type RuleMemory struct {
 	Full bool `json:"full,omitempty"`
 }
 
-// A Member is a node in the roster.
+// A Member is a node of the cluster.
 type Member struct {
-	Name string `json:"name"`
-	Addr string `json:"addr"`
-	Zone string `json:"zone"`
+	Name    string `json:"name"`
+	Addr    string `json:"addr"`
+	Zone    string `json:"zone"`
+	Version string `json:"version"`
+	// Holder means that it holds counts. Any other member is a caller.
+	Holder bool `json:"holder"`
 	// Owns and BacksUp count partitions, out of ring.Partitions.
 	Owns    int `json:"owns"`
 	BacksUp int `json:"backs_up"`
@@ -73,9 +78,21 @@ func (n *Node) Addr() string { return n.self.Addr }
 // Status reports what this node knows now.
 func (n *Node) Status() Status {
 	s := n.status()
+	status := n.ownStatus(s)
+	status.Members, status.Absent = members(s.Epoch, s.Live), members(s.Epoch, s.Absent)
+	for _, m := range n.core.Callers() {
+		if !s.Epoch.Has(m.ID) { // unless it has only just become one
+			status.Members = append(status.Members, Member{Name: m.Name, Addr: m.Addr, Zone: m.Zone, Version: m.Version})
+		}
+	}
+	return status
+}
+
+// ownStatus leaves out the members.
+func (n *Node) ownStatus(s protocol.Status) Status {
 	status := Status{
 		Name: n.self.Name, Ready: s.Ready && !n.closing.Load(), Settled: s.Settled, Stalled: n.timers.untended.Load() > stalledAfter, Waiting: n.waitingFor(s),
-		Members: members(s.Epoch, s.Live), Absent: members(s.Epoch, s.Absent),
+		Holder:     s.Epoch.Has(n.self.ID),
 		Recovering: s.Recovering, Lost: s.Lost, Awaited: s.Awaited, Keys: s.Keys, MemoryBytes: s.Bytes, MemoryCap: n.cfg.MaxMemory,
 		Answering: s.Answering && !n.closing.Load(), LostLocal: s.LocalLostUntil != 0,
 	}
@@ -94,7 +111,7 @@ func (n *Node) Status() Status {
 func members(e *cluster.Epoch, of []cluster.Member) []Member {
 	list := make([]Member, len(of))
 	for i, m := range of {
-		list[i] = Member{Name: m.Name, Addr: m.Addr, Zone: m.Zone}
+		list[i] = Member{Name: m.Name, Addr: m.Addr, Zone: m.Zone, Version: m.Version, Holder: true}
 		for p := range e.Terms {
 			switch t := e.Term(p); m.ID {
 			case t.Owner:

@@ -77,7 +77,7 @@ func (n *Node) tickCluster() {
 		n.core.Tick(n.clock.now())
 		n.timers.untended.Add(1)
 		status := n.status()
-		if status.Ready {
+		if n.calling.Store(status.Calling); status.Ready {
 			becomeReady()
 		}
 		if status.HandedOver {

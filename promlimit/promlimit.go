@@ -60,7 +60,13 @@ func collectStatus(out chan<- prometheus.Metric, s node.Status) {
 	gauge("ready", "Whether this node has joined and has its copies.", one[s.Ready])
 	gauge("settled", "Whether every partition has both its copies.", one[s.Settled])
 	gauge("members", "Live members of the cluster.", int64(len(s.Members)))
-	gauge("absent_members", "Members of the roster that this node cannot reach.", int64(len(s.Absent)))
+	var holders int64
+	for _, m := range s.Members {
+		holders += one[m.Holder]
+	}
+	gauge("holders", "Those of them that hold counts.", holders)
+	gauge("holder", "Whether this node is one.", one[s.Holder])
+	gauge("absent_members", "Holders that this node cannot reach.", int64(len(s.Absent)))
 	gauge("epoch", "The number of the cluster's epoch.", int64(s.Epoch))
 	gauge("unsettled_partitions", "This node's partitions that wait for a copy.", int64(s.Recovering))
 	gauge("lost_partitions", "This node's partitions that have lost counts.", int64(s.Lost))

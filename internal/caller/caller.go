@@ -106,6 +106,9 @@ func (c *State) Stop(st *peer.Step) {
 	c.pursueAll(st, false)
 }
 
+// Idle reports that Tick has nothing to do.
+func (c *State) Idle() bool { return c.calls.open+c.offers.open == 0 && c.Share.Empty() }
+
 // Survey adds this partition to the node's holdings.
 func (c *State) Survey(h *cluster.Holdings) {
 	if h.Calls += c.calls.open; c.Offering() || c.Share.Unsent.Len() > 0 {

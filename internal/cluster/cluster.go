@@ -6,6 +6,7 @@
 package cluster
 
 import (
+	"cmp"
 	"math/rand/v2"
 	"slices"
 
@@ -21,11 +22,13 @@ type (
 
 const (
 	heartbeatEvery = 200 * window.Millisecond
+	// Callers are many, and nothing waits for one to be missed.
+	callerHeartbeatEvery = 2 * heartbeatEvery
 	// A heartbeat is echoed by the peer's next, so a healthy echo is up to two
-	// intervals old. This is a second beyond that.
-	suspectAfter = 2*heartbeatEvery + window.Second
+	// intervals old. A peer is suspected a second beyond that.
+	silenceAllowed = window.Second
 	// LeaseLength is how long a majority's echo lets an owner answer unmarked.
-	LeaseLength = suspectAfter
+	LeaseLength = 2*heartbeatEvery + silenceAllowed
 )
 
 // Config is what a node knows before it meets any other.
@@ -36,6 +39,10 @@ type Config struct {
 	Alone bool
 	// Expect is the least number of nodes that may found a cluster.
 	Expect int
+	// Holders is how many members should hold counts, at least. Zero means DefaultHolders.
+	Holders int
+	// HasFolder means that the node keeps a journal.
+	HasFolder bool
 	// Timeout is how long a call waits for an exact answer.
 	Timeout micros
 	// ClusterID names the cluster if this node founds it. The lower of two wins.
@@ -90,6 +97,12 @@ type State struct {
 	forkableAt          micros // since when this node could have gone on without one
 	leaseUntil          micros
 	leaving, ready      bool
+	leavingAt           micros
+	// calling means that this node has taken up the part of a caller.
+	calling bool
+	// changing means that this node leads, and another epoch is due.
+	changing bool
+	fleet    fleet
 	// answering is true from when calls should come here, though it may not be ready.
 	answering bool
 	savedPast pastVersion
@@ -108,8 +121,10 @@ type State struct {
 
 // New starts a node, with what its journal says if it has one.
 func New(now micros, cfg Config, past Past) *State {
+	cfg.Holders = cmp.Or(cfg.Holders, DefaultHolders)
 	c := &State{
-		cfg: cfg, self: cfg.Self, legacy: past.Legacy, damaged: past.Damaged, contacts: map[ID]*contact{},
+		fleet: fleet{hadReserves: past.HadReserves},
+		cfg:   cfg, self: cfg.Self, legacy: past.Legacy, damaged: past.Damaged, contacts: map[ID]*contact{},
 		random: rand.New(rand.NewPCG(cfg.Seed, uint64(cfg.Self.ID))), now: now, bootedAt: now,
 	}
 	if past.Epoch != nil {
@@ -132,14 +147,20 @@ func (c *State) send(to ID, message []byte) {
 // Tick runs the timers.
 func (c *State) Tick(now micros) { c.handle(now, func() {}) }
 
-// SetView replaces the view.
-func (c *State) SetView(now micros, v View) { c.handle(now, func() { c.view = v }) }
+// SetView replaces the view, and keeps its lists.
+func (c *State) SetView(now micros, v View) {
+	slices.SortFunc(v.Members, func(a, b Member) int { return cmp.Compare(a.ID, b.ID) })
+	v.Members = slices.CompactFunc(v.Members, func(a, b Member) bool { return a.ID == b.ID })
+	c.handle(now, func() { c.view = v })
+}
 
 // SetHoldings takes a new survey of the partitions.
 func (c *State) SetHoldings(now micros, h Holdings) { c.handle(now, func() { c.holdings = h }) }
 
 // Leave starts to hand this node's partitions over. Status says when it is done.
-func (c *State) Leave(now micros) { c.handle(now, func() { c.leaving = true }) }
+func (c *State) Leave(now micros) {
+	c.handle(now, func() { c.leaving, c.leavingAt = true, cmp.Or(c.leavingAt, c.now) })
+}
 
 // handle applies one input, then draws every conclusion.
 func (c *State) handle(now micros, input func()) {
@@ -185,6 +206,7 @@ func (c *State) Receive(now micros, from ID, kind peer.Kind, body []byte) error 
 func (c *State) step() {
 	c.updateContacts()
 	c.publish()
+	c.updateFleet()
 	c.lead()
 	c.sendHeartbeats()
 }

@@ -1,16 +1,13 @@
 package cluster
 
 import (
-	"cmp"
-	"slices"
-
 	"github.com/ringfence-go/ringfence/internal/peer"
 	"github.com/ringfence-go/ringfence/window"
 )
 
 const (
-	maxContacts = 1024
-	// A peer that no roster or view names is dropped after this much silence.
+	maxContacts = 4096
+	// A link that neither end needs is closed after this long.
 	peerLinger = 5 * window.Second
 	// ownPause is a gap between inputs that only this node's own stall explains.
 	ownPause = 6 * peer.TickEvery
@@ -32,27 +29,42 @@ type contact struct {
 	echoed      micros // when this node sent the newest heartbeat that came back
 	granted     micros // the same, for echoes that grant a lease in this epoch
 	downAt      micros // when its address last refused a connection
-	neededAt    micros
+	neededAt    micros // by either end
+	soughtAt    micros // by this node
+	heardAt     micros
 	sentAt      micros
 	epochSentAt micros
 	// complainingAt is when its list of unreached members last changed.
 	complainingAt micros
 
-	replaced               bool
+	// died means that its address refused a connection before it had been silent for long.
+	// A firewall that rejects new connections looks like silence first.
+	died, replaced         bool
+	listed                 bool  // among this node's callers
 	otherVersion           uint8 // of the protocol, if what answers at its address has one
 	evictedAt, readmitWait micros
 }
 
 // reaches reports positive evidence of a working link.
 func (c *State) reaches(p *contact) bool {
-	return p.echoed > p.downAt && !p.replaced && c.now-p.echoed < suspectAfter
+	return p.echoed > p.downAt && !p.replaced && c.now-p.echoed < c.suspectAfter(p)
 }
 
 // suspects reports evidence of a broken one. A new peer is neither.
 func (c *State) suspects(p *contact) bool {
-	return p.downAt > 0 && p.downAt >= p.echoed || p.replaced ||
-		c.now-max(p.echoed, p.excusedAt) >= suspectAfter
+	return p.refused() || c.now-max(p.echoed, p.excusedAt) >= c.suspectAfter(p)
 }
+
+func (p *contact) refused() bool { return p.downAt > 0 && p.downAt >= p.echoed || p.replaced }
+
+func (c *State) heartbeatEvery(p *contact) micros {
+	if c.calling || p.last.calling {
+		return callerHeartbeatEvery
+	}
+	return heartbeatEvery
+}
+
+func (c *State) suspectAfter(p *contact) micros { return 2*c.heartbeatEvery(p) + silenceAllowed }
 
 // excuseOwnPause keeps a node that was itself stalled from blaming its peers.
 // The lease does not share this benefit of the doubt.
@@ -69,7 +81,10 @@ func (c *State) excuseOwnPause(gap micros) {
 
 // Refused reports that nothing listens at a member's address.
 func (c *State) Refused(now micros, id ID) {
-	c.note(now, id, func(p *contact) { p.downAt, p.otherVersion = c.now, 0 })
+	c.note(now, id, func(p *contact) {
+		p.died = p.died && p.refused() || !c.suspects(p) || p.echoed == 0
+		p.downAt, p.otherVersion = c.now, 0
+	})
 }
 
 // Replaced reports that another node answers at a member's address, which proves the member dead.
@@ -95,58 +110,4 @@ func (p *contact) noteEviction(now micros) {
 		p.readmitWait = 0
 	}
 	p.evictedAt, p.readmitWait = now, min(max(2*p.readmitWait, firstReadmitWait), maxReadmitWait)
-}
-
-// touch keeps a contact, or makes it. It returns nil for this node itself, and for a stranger beyond maxContacts.
-func (c *State) touch(m Member) *contact {
-	p := c.contacts[m.ID]
-	if p == nil {
-		if m.ID == c.self.ID || m.ID == 0 || len(c.order) >= maxContacts && !c.epoch.Has(m.ID) {
-			return nil
-		}
-		// A boot whose folder this node has is known to be dead.
-		p = &contact{Member: m, excusedAt: c.now, replaced: slices.Contains(c.legacy.Boots, m.ID)}
-		i, _ := slices.BinarySearchFunc(c.order, m.ID, func(p *contact, id ID) int { return cmp.Compare(p.ID, id) })
-		c.contacts[m.ID], c.order = p, slices.Insert(c.order, i, p)
-		c.effects = append(c.effects, Effect{Link: m})
-	}
-	p.neededAt = c.now
-	return p
-}
-
-func (c *State) updateContacts() {
-	for _, m := range c.view.Members {
-		c.touch(m)
-	}
-	for _, m := range c.view.Seeds {
-		c.touch(m)
-	}
-	if c.epoch != nil {
-		for _, m := range c.epoch.Roster {
-			c.touch(m)
-		}
-		c.contactFormerHolders()
-	}
-	c.order = slices.DeleteFunc(c.order, func(p *contact) bool {
-		if c.now-p.neededAt < peerLinger {
-			return false
-		}
-		delete(c.contacts, p.ID)
-		c.effects = append(c.effects, Effect{Unlink: p.ID})
-		return true
-	})
-}
-
-// contactFormerHolders reaches for those whose copies a takeover may need.
-// A holder that returns later calls by itself.
-func (c *State) contactFormerHolders() {
-	if c.settled(c.self.ID) {
-		return
-	}
-	holders := c.epoch.pastHolders()
-	for _, f := range c.epoch.Former {
-		if holders[f.ID] {
-			c.touch(f.Member)
-		}
-	}
 }

@@ -20,11 +20,17 @@ const (
 
 // A Member is one boot of a node.
 type Member struct {
-	ID               ID
-	Name, Addr, Zone string
+	ID                        ID
+	Name, Addr, Zone, Version string
+	// CallOnly means that it never holds counts.
+	CallOnly bool
+	// Seat is its name on the ring, if it has taken another holder's place there.
+	Seat string
 }
 
-func (m Member) onRing() ring.Member { return ring.Member{Name: m.Name, Zone: m.Zone} }
+func (m Member) seat() string { return cmp.Or(m.Seat, m.Name) }
+
+func (m Member) onRing() ring.Member { return ring.Member{Name: m.seat(), Zone: m.Zone} }
 
 // A Lineage is a line of epochs, each agreed by a majority of the one before.
 // Founding starts one, and so does a minority that goes on by itself.
@@ -74,7 +80,7 @@ type Epoch struct {
 	Mark
 	// Parent is the epoch that this lineage forked from, if any.
 	Parent Mark
-	Roster []Member // oldest first
+	Roster []Member // the holders, oldest first
 	Former []FormerMember
 	// AcceptedAt is the last epoch in which an operator accepted every loss.
 	AcceptedAt uint64
@@ -86,6 +92,8 @@ type Epoch struct {
 	Terms [][]Term
 	// UsualSize is that of the roster, with the members that are likely just away.
 	UsualSize int
+	// GrownTo is how many holders the counts need for their memory, or zero.
+	GrownTo int
 	// Drops are the last few that operators asked for, oldest first.
 	Drops []Drop
 

@@ -1,7 +1,6 @@
 package cluster
 
 import (
-	"cmp"
 	"slices"
 
 	"github.com/ringfence-go/ringfence/window"
@@ -20,7 +19,7 @@ func (c *State) listened() bool {
 }
 
 func (c *State) canFound() bool {
-	if c.epoch != nil || c.leaving || !c.listened() || c.otherVersion() != "" {
+	if c.epoch != nil || c.leaving || c.self.CallOnly || !c.listened() || c.otherVersion() != "" {
 		return false
 	}
 	if c.cfg.Alone {
@@ -31,7 +30,7 @@ func (c *State) canFound() bool {
 		if c.reaches(p) && p.last.mark.Number > 0 {
 			return false
 		}
-		if c.isFounder(p) {
+		if c.isFounder(p) && !p.CallOnly {
 			present++
 		}
 	}
@@ -74,103 +73,16 @@ func (c *State) founders() []Member {
 
 func (c *State) founding(founders []Member) *Epoch {
 	ch := change{lineage: Lineage{Cluster: c.cfg.ClusterID, Branch: c.random.Uint32()}, lostPast: c.damageInReach()}
-	for _, m := range founders {
-		ch.roster = admit(ch.roster, m)
+	candidates := []candidate{c.asCandidate()}
+	for _, m := range founders[1:] {
+		if !m.CallOnly {
+			candidates = append(candidates, c.contacts[m.ID].asCandidate())
+		}
 	}
+	ch.roster = fill(nil, candidates, c.holdersAsked(), nil, true)
 	return foundingEpoch(c.cfg.Partitions, ch)
 }
 
 func (c *State) damageInReach() bool {
 	return c.damaged || slices.ContainsFunc(c.order, func(p *contact) bool { return p.last.damaged && c.reaches(p) })
-}
-
-// damageMayHideEpochs reports whether the members that are gone, and left no sound
-// journal, were enough to agree on later epochs than this one.
-func (c *State) damageMayHideEpochs() bool {
-	return c.damageInReach() && c.epoch.quorum(func(id ID) bool {
-		switch heir := c.standing.Heirs[id]; {
-		case id == c.self.ID || c.reaches(c.contacts[id]):
-			return false
-		case slices.Contains(c.legacy.Boots, id):
-			return c.damaged
-		default:
-			return c.contacts[heir] == nil || c.contacts[heir].last.damaged
-		}
-	})
-}
-
-// considerFork lets a lasting minority start an epoch without a vote. The wait
-// runs from when it first could: links come back one by one as a split heals,
-// and for a moment a stale node may see only the ones that favour it.
-func (c *State) considerFork() {
-	present, absent := c.forkRoster()
-	if c.cfg.Alone {
-		absent = nil
-	}
-	if len(present) == 0 || !c.epoch.outnumber(present, absent) || present[0].ID != c.self.ID {
-		c.forkableAt = 0
-		return
-	}
-	c.forkableAt = cmp.Or(c.forkableAt, c.now)
-	if c.now-c.forkableAt >= c.forkWait(len(absent)) {
-		lineage := Lineage{Cluster: c.epoch.Lineage.Cluster, Forks: c.epoch.Lineage.Forks + 1, Branch: c.random.Uint32()}
-		c.announce(c.epoch.next(change{
-			lineage: lineage, roster: present, forget: c.toForget(), settled: c.settled, lostPast: c.damageMayHideEpochs(),
-		}))
-	}
-}
-
-func (c *State) forkWait(absent int) micros {
-	switch {
-	case c.cfg.Alone:
-		return 0
-	case absent == 0:
-		return listenFor // nobody is left who could be running a majority
-	case c.dormant:
-		return 60 * window.Second // the rest are most likely starting too
-	}
-	return 5 * window.Second
-}
-
-// forkRoster returns the nodes in reach, if none of them knows better, and the
-// absent members that may still be running.
-func (c *State) forkRoster() (present, absent []Member) {
-	if c.epoch == nil || c.cutOffAt == 0 || c.leaving || c.otherVersion() != "" || slices.ContainsFunc(c.order, func(p *contact) bool {
-		return c.reaches(p) && (p.last.majority || p.last.mark != c.epoch.Mark)
-	}) {
-		return nil, nil
-	}
-	forget := c.toForget()
-	for _, m := range c.epoch.Roster {
-		switch p := c.contacts[m.ID]; {
-		case m.ID == c.self.ID || c.isFounder(p):
-			present = append(present, m)
-		case !c.reaches(p) && !c.succeeded(p) && !slices.Contains(forget, m.ID):
-			absent = append(absent, m)
-		}
-	}
-	return c.withNewcomers(present), absent
-}
-
-// succeeded reports that a member is dead and its successor knows of no later
-// epoch either.
-func (c *State) succeeded(dead *contact) bool {
-	return c.standing.Heirs[dead.ID] != 0 || slices.Contains(c.legacy.Boots, dead.ID) ||
-		dead.replaced && (dead.Addr == c.self.Addr || slices.ContainsFunc(c.order, func(p *contact) bool {
-			return p.Addr == dead.Addr && c.reaches(p)
-		}))
-}
-
-// withNewcomers adds the nodes in reach that are not in the roster, in order of
-// ID so that all of them arrive at the same list.
-func (c *State) withNewcomers(present []Member) []Member {
-	for _, p := range c.order {
-		if p.ID > c.self.ID {
-			present = admit(present, c.self)
-		}
-		if c.isFounder(p) {
-			present = admit(present, p.Member)
-		}
-	}
-	return admit(present, c.self)
 }

@@ -3,12 +3,15 @@ package cluster
 import (
 	"slices"
 	"sort"
+
+	"github.com/ringfence-go/ringfence/internal/peer/peerpb"
+	"github.com/ringfence-go/ringfence/window"
 )
 
 // A heartbeat is what a node tells each peer about itself.
 type heartbeat struct {
-	name, addr, zone string
-	mark             Mark
+	self Member
+	mark Mark
 	// sent is on the sender's clock, and echo is the last sent that it heard
 	// from the receiver. A fresh echo shows that the link works both ways.
 	sent, echo micros
@@ -22,6 +25,19 @@ type heartbeat struct {
 	leaving  bool
 	listened bool // it has been up long enough to be found by a running cluster
 	canFound bool
+	seeks    bool // it needs the link to the receiver
+	served   bool // it is not cut off
+
+	// These help to choose holders.
+	calling, hasFolder   bool
+	age                  micros
+	holders, fillPercent int
+
+	// These are from the sender's fleet. One that follows the receiver's list says how far it has seen that.
+	callers              int
+	hasReserves, follows bool
+	callersSeen          uint64
+	callerChanges        *peerpb.CallerChanges
 
 	dormant      bool
 	damaged      bool // it has lost a journal, and has been in no roster since
@@ -42,19 +58,30 @@ func (h *heartbeat) sameNews(o *heartbeat) bool {
 }
 
 func (c *State) onHeartbeat(from ID, hb heartbeat) {
-	p := c.touch(Member{ID: from, Name: hb.name, Addr: hb.addr})
+	p := c.contacts[from]
+	if hb.self.ID = from; hb.seeks {
+		p = c.touch(hb.self)
+	}
 	if p == nil || hb.sent < p.last.sent || hb.echo > c.now {
 		return
 	}
 	news := !hb.sameNews(&p.last) || !c.reaches(p) || c.epoch != nil && !c.leased()
+	// What callers say can wait for the next tick, or a holder would do nothing else while many start.
+	if len(c.order) > meshUpTo && !c.epoch.Has(from) || c.calling && c.reaches(p) && hb.sameNews(&p.last) {
+		news = false
+	}
+	if hb.callerChanges != nil && from == c.listSource() {
+		c.fleet.follow(from, hb.callerChanges)
+	}
+	hb.callerChanges = nil
 	if !slices.Equal(hb.unreached, p.last.unreached) {
 		p.complainingAt = c.now
 	}
-	p.last, p.Zone, p.echoed = hb, hb.zone, max(p.echoed, hb.echo)
+	p.last, p.Member, p.heardAt, p.echoed = hb, hb.self, c.now, max(p.echoed, hb.echo)
 	if hb.mark == c.epoch.mark() && !hb.voted {
 		p.granted = max(p.granted, hb.echo)
 	}
-	if prevails(c.epoch.mark(), c.dormant, hb.mark, hb.dormant) && c.now-p.epochSentAt >= heartbeatEvery/2 {
+	if prevails(c.epoch.mark(), c.dormant, hb.mark, hb.dormant) && c.now-p.epochSentAt >= c.heartbeatEvery(p)/2 {
 		p.epochSentAt = c.now
 		c.send(from, c.epoch.announcement(c.dormant))
 	}
@@ -100,12 +127,17 @@ func (c *State) wants(p *contact) bool {
 // news is the part of a heartbeat that is the same for every peer.
 func (c *State) news() heartbeat {
 	hb := heartbeat{
-		name: c.self.Name, addr: c.self.Addr, zone: c.self.Zone, mark: c.epoch.mark(), sent: c.now,
+		self: c.self, mark: c.epoch.mark(), sent: c.now,
 		voted: c.vote.value != nil, majority: c.hasMajority(), leaving: c.leaving,
 		settled:  c.settled(c.self.ID),
 		listened: c.listened(), canFound: c.canFound(), forget: slices.Clone(c.forgetting),
 		dormant: c.dormant, damaged: c.damaged, heirOf: c.legacy.Boots,
 		acceptLosses: c.acceptingIn > 0, newestGap: c.holdings.NewestGap, dropping: slices.Clone(c.dropping),
+		served: c.cutOffAt == 0 && c.epoch != nil, calling: c.calling, hasFolder: c.cfg.HasFolder, age: c.now - c.bootedAt,
+		holders: c.cfg.Holders, fillPercent: c.holdings.FillPercent, callers: c.fleet.own, hasReserves: c.fleet.reserves > 0,
+	}
+	if c.cutOffAt != 0 {
+		hb.callers, hb.hasReserves = c.fleet.size, c.fleet.hadReserves
 	}
 	if c.epoch != nil {
 		member := c.epoch.Has(c.self.ID)
@@ -126,13 +158,13 @@ func (c *State) sendHeartbeats() {
 		c.announced, c.announcedAt = hb, c.now
 	}
 	for _, p := range c.order {
-		if !tellAll && c.now-p.sentAt < heartbeatEvery {
+		if !tellAll && c.now-p.sentAt < c.heartbeatEvery(p) {
 			continue
 		}
 		switch {
 		case !c.reaches(p):
 			c.sendHeartbeat(p, hb, 2) // one for this node's echo, one for the peer's
-		case newEpoch:
+		case newEpoch && !p.last.calling && !c.calling, c.leaving && p.echoed < c.leavingAt:
 			c.sendHeartbeat(p, hb, 1)
 		default:
 			c.sendHeartbeat(p, hb, 0)
@@ -142,6 +174,12 @@ func (c *State) sendHeartbeats() {
 
 func (c *State) sendHeartbeat(p *contact, hb heartbeat, replies uint8) {
 	hb.echo, hb.replies, hb.wanted = p.last.sent, replies, c.wants(p)
+	if hb.seeks, hb.follows = c.now-p.soughtAt < window.Second, p.ID == c.listSource(); hb.follows && c.fleet.source == p.ID {
+		hb.callersSeen = c.fleet.followedAt
+	}
+	if p.last.follows {
+		hb.callerChanges = c.callersSince(p.last.callersSeen)
+	}
 	p.sentAt = c.now
 	c.send(p.ID, hb.encode())
 }

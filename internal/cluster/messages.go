@@ -23,8 +23,11 @@ func MarkOf(m *peerpb.Mark) Mark {
 	return Mark{Lineage{m.GetCluster(), m.GetForks(), m.GetBranch()}, m.GetNumber()}
 }
 
-func (h *heartbeat) flagFields() [10]*bool {
-	return [...]*bool{&h.voted, &h.majority, &h.settled, &h.wanted, &h.leaving, &h.listened, &h.canFound, &h.acceptLosses, &h.dormant, &h.damaged}
+func (h *heartbeat) flagFields() [16]*bool {
+	return [...]*bool{
+		&h.voted, &h.majority, &h.settled, &h.wanted, &h.leaving, &h.listened, &h.canFound, &h.acceptLosses, &h.dormant, &h.damaged,
+		&h.seeks, &h.served, &h.calling, &h.hasFolder, &h.hasReserves, &h.follows,
+	}
 }
 
 func (h *heartbeat) flags() (bits uint64) {
@@ -38,7 +41,8 @@ func (h *heartbeat) flags() (bits uint64) {
 
 func (h *heartbeat) encode() []byte {
 	return encode(peer.Heartbeat, &peerpb.Heartbeat{
-		Name: h.name, Addr: h.addr, Zone: h.zone, Dropping: h.dropping, Mark: h.mark.Proto(), Sent: int64(h.sent), Echo: int64(h.echo), Replies: uint32(h.replies), Flags: h.flags(),
+		Age: int64(h.age), Holders: uint32(h.holders), FillPercent: uint32(h.fillPercent), Callers: uint32(h.callers), CallersSeen: h.callersSeen, CallerChanges: h.callerChanges,
+		Self: h.self.proto(false), Dropping: h.dropping, Mark: h.mark.Proto(), Sent: int64(h.sent), Echo: int64(h.echo), Replies: uint32(h.replies), Flags: h.flags(),
 		NewestGap: h.newestGap, Unreached: peer.Convert[uint64](h.unreached), Forget: peer.Convert[uint64](h.forget), HeirOf: peer.Convert[uint64](h.heirOf),
 	})
 }
@@ -47,7 +51,9 @@ func decodeHeartbeat(body []byte) (heartbeat, error) {
 	var m peerpb.Heartbeat
 	err := proto.Unmarshal(body, &m)
 	h := heartbeat{
-		name: m.GetName(), addr: m.GetAddr(), zone: m.GetZone(), dropping: m.GetDropping(), mark: MarkOf(m.GetMark()), sent: micros(m.GetSent()), echo: micros(m.GetEcho()), replies: uint8(min(m.GetReplies(), 2)),
+		age: micros(m.GetAge()), holders: int(min(m.GetHolders(), MostHolders)), fillPercent: int(min(m.GetFillPercent(), 1000)),
+		callers: int(min(m.GetCallers(), maxContacts)), callersSeen: m.GetCallersSeen(), callerChanges: m.GetCallerChanges(),
+		self: memberOf(m.GetSelf()), dropping: m.GetDropping(), mark: MarkOf(m.GetMark()), sent: micros(m.GetSent()), echo: micros(m.GetEcho()), replies: uint8(min(m.GetReplies(), 2)),
 		newestGap: m.GetNewestGap(), unreached: peer.Convert[ID](m.GetUnreached()), forget: peer.Convert[ID](m.GetForget()), heirOf: peer.Convert[ID](m.GetHeirOf()),
 	}
 	for i, field := range h.flagFields() {
@@ -69,11 +75,11 @@ func decodeAnnouncement(body []byte, partitions int) (e *Epoch, dormant bool, er
 }
 
 func (m Member) proto(forgotten bool) *peerpb.Member {
-	return &peerpb.Member{Id: uint64(m.ID), Name: m.Name, Addr: m.Addr, Zone: m.Zone, Forgotten: forgotten}
+	return &peerpb.Member{Id: uint64(m.ID), Name: m.Name, Addr: m.Addr, Zone: m.Zone, Version: m.Version, CallOnly: m.CallOnly, Seat: m.Seat, Forgotten: forgotten}
 }
 
 func memberOf(m *peerpb.Member) Member {
-	return Member{ID(m.GetId()), m.GetName(), m.GetAddr(), m.GetZone()}
+	return Member{ID(m.GetId()), m.GetName(), m.GetAddr(), m.GetZone(), m.GetVersion(), m.GetCallOnly(), m.GetSeat()}
 }
 
 // Proto is nil for a nil epoch.
@@ -81,7 +87,7 @@ func (e *Epoch) Proto() *peerpb.Epoch {
 	if e == nil {
 		return nil
 	}
-	m := &peerpb.Epoch{Mark: e.Mark.Proto(), Parent: e.Parent.Proto(), AcceptedAt: e.AcceptedAt, Interim: e.Interim, UsualSize: uint32(e.UsualSize)}
+	m := &peerpb.Epoch{Mark: e.Mark.Proto(), Parent: e.Parent.Proto(), AcceptedAt: e.AcceptedAt, Interim: e.Interim, UsualSize: uint32(e.UsualSize), GrownTo: uint32(e.GrownTo)}
 	for _, d := range e.Drops {
 		m.Drops = append(m.Drops, &peerpb.Drop{Rule: d.Rule, Epoch: d.Epoch})
 	}
@@ -103,8 +109,8 @@ func (e *Epoch) Proto() *peerpb.Epoch {
 
 // EpochOf undoes Proto, and checks what the rest of the package takes for granted.
 func EpochOf(m *peerpb.Epoch, partitions int) (*Epoch, error) {
-	e := &Epoch{Mark: MarkOf(m.GetMark()), Parent: MarkOf(m.GetParent()), AcceptedAt: m.GetAcceptedAt(), Interim: m.GetInterim()}
-	if e.Number == 0 || len(m.GetRoster()) > 2*maxContacts || len(m.GetPartitions()) != partitions {
+	e := &Epoch{Mark: MarkOf(m.GetMark()), Parent: MarkOf(m.GetParent()), AcceptedAt: m.GetAcceptedAt(), Interim: m.GetInterim(), GrownTo: int(min(m.GetGrownTo(), MostHolders))}
+	if e.Number == 0 || len(m.GetRoster()) > 1024 || len(m.GetPartitions()) != partitions {
 		return nil, errEpoch
 	}
 	for i, member := range m.GetRoster() {

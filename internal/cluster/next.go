@@ -14,7 +14,8 @@ type change struct {
 	acceptLosses bool
 	drop         []string
 	// resize takes the members that are away to be gone for good.
-	resize bool
+	resize  bool
+	grownTo int
 	// lostPast puts a term that nobody holds before the epoch, so that answers are marked.
 	lostPast bool
 	// settled reports whether a member has all its copies for the present epoch.
@@ -27,7 +28,7 @@ func foundingEpoch(partitions int, ch change) *Epoch {
 }
 
 func (e *Epoch) next(ch change) *Epoch {
-	n := &Epoch{Mark: Mark{ch.lineage, e.Number + 1}, Parent: e.Parent, Roster: ch.roster, AcceptedAt: e.AcceptedAt, votes: votesOf(ch.roster)}
+	n := &Epoch{Mark: Mark{ch.lineage, e.Number + 1}, Parent: e.Parent, Roster: ch.roster, AcceptedAt: e.AcceptedAt, GrownTo: ch.grownTo, votes: votesOf(ch.roster)}
 	if n.UsualSize = len(ch.roster); !ch.resize {
 		n.UsualSize = min(max(e.UsualSize, len(ch.roster)), (3*len(ch.roster)+1)/2)
 	}
@@ -108,7 +109,7 @@ func (e *Epoch) inOneZone(a, b ID) bool {
 func place(roster []Member, partitions int) []Term {
 	members, ids := make([]ring.Member, len(roster)), make(map[string]ID, len(roster))
 	for i, m := range roster {
-		members[i], ids[m.Name] = m.onRing(), m.ID
+		members[i], ids[m.seat()] = m.onRing(), m.ID
 	}
 	table, err := ring.NewInZones(members, partitions)
 	if err != nil {
@@ -123,10 +124,21 @@ func place(roster []Member, partitions int) []Term {
 
 // admit adds a member to a roster, unless its name is taken.
 func admit(roster []Member, m Member) []Member {
-	if m.Name == "" || slices.ContainsFunc(roster, func(other Member) bool { return other.Name == m.Name }) {
+	if m.Name == "" || m.CallOnly || hasName(roster, m.Name) {
 		return roster
 	}
+	for hasSeat(roster, m.seat()) {
+		m.Seat = m.seat() + "'"
+	}
 	return append(roster, m)
+}
+
+func hasName(members []Member, name string) bool {
+	return slices.ContainsFunc(members, func(m Member) bool { return m.Name == name })
+}
+
+func hasSeat(members []Member, seat string) bool {
+	return slices.ContainsFunc(members, func(m Member) bool { return m.seat() == seat })
 }
 
 func (e *Epoch) rememberFormer(before *Epoch, forget []ID) {

@@ -15,6 +15,8 @@ type Past struct {
 	Epoch   *Epoch
 	Legacy  Legacy
 	Damaged bool
+	// HadReserves means that there were callers which could be made holders.
+	HadReserves bool
 }
 
 // maxBoots bounds a line of restarts.
@@ -22,16 +24,18 @@ const maxBoots = 16
 
 // A pastVersion is all that Past depends on.
 type pastVersion struct {
-	epoch          *Epoch
-	ready, damaged bool
+	epoch                       *Epoch
+	ready, damaged, hadReserves bool
 }
 
 // PastChanged reports whether Past would say anything new.
-func (c *State) PastChanged() bool { return c.savedPast != pastVersion{c.epoch, c.ready, c.damaged} }
+func (c *State) PastChanged() bool {
+	return c.savedPast != pastVersion{c.epoch, c.ready, c.damaged, c.fleet.hadReserves}
+}
 
 // Past is what this boot leaves to the next.
 func (c *State) Past() Past {
-	c.savedPast = pastVersion{c.epoch, c.ready, c.damaged}
+	c.savedPast = pastVersion{c.epoch, c.ready, c.damaged, c.fleet.hadReserves}
 	if c.epoch == nil {
 		return Past{Damaged: c.damaged}
 	}
@@ -39,7 +43,7 @@ func (c *State) Past() Past {
 	// complete, and this boot never got to make that a loss, it still is not.
 	var left Legacy
 	for _, boot := range c.legacy.Boots {
-		if _, named := c.epoch.FormerMember(boot); !c.ready || named && c.legacy.Complete {
+		if _, named := c.epoch.FormerMember(boot); !c.ready || (named || c.epoch.Has(boot)) && c.legacy.Complete {
 			left.Boots = append(left.Boots, boot)
 		}
 	}
@@ -50,5 +54,5 @@ func (c *State) Past() Past {
 		left.Boots = slices.Delete(left.Boots, spare, spare+1)
 	}
 	left.Boots = append(left.Boots, c.self.ID)
-	return Past{c.epoch, left, c.damaged}
+	return Past{c.epoch, left, c.damaged, c.fleet.hadReserves}
 }

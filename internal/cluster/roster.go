@@ -21,6 +21,7 @@ const (
 // lead moves the cluster to its next epoch, if that falls to this node.
 func (c *State) lead() {
 	voters := c.electorate()
+	c.changing = c.proposal != nil
 	switch pr := c.proposal; {
 	case voters == nil || pr != nil && !slices.Equal(voters, pr.voters):
 		c.proposal = nil
@@ -33,7 +34,7 @@ func (c *State) lead() {
 	case c.epoch == nil:
 		c.propose(voters)
 	default:
-		if _, needed := c.nextChange(); needed {
+		if _, c.changing = c.nextChange(); c.changing {
 			c.propose(voters)
 		}
 	}
@@ -64,17 +65,25 @@ func (c *State) nextChange() (ch change, needed bool) {
 		return m.ID != c.self.ID && c.suspects(c.contacts[m.ID])
 	})
 	roster = c.withoutBrokenLinks(roster)
+	afterCrash, grownTo := len(roster) < len(c.epoch.Roster), c.holdersNeeded()
 	busy := slices.ContainsFunc(c.epoch.Terms, func(terms []Term) bool { return len(terms) >= busyTerms })
 	if !busy || c.allSettled() {
+		staying := slices.DeleteFunc(slices.Clone(roster), c.isLeaving)
+		size, candidates := max(c.holdersAsked(), grownTo), c.candidatesFor(staying)
+		if len(staying) == len(c.epoch.Roster) && !c.epoch.Interim && c.allSettled() {
+			if i := c.spareHolder(staying, candidates, size); i >= 0 {
+				staying = slices.Delete(staying, i, i+1)
+			}
+		}
 		// A cluster whose members are all leaving has nobody to hand over to.
-		if staying := c.withJoiners(slices.DeleteFunc(slices.Clone(roster), c.isLeaving)); len(staying) > 0 {
+		if staying = fill(staying, candidates, size, c.epoch.Roster, afterCrash); len(staying) > 0 {
 			roster = staying
 		}
 	}
-	ch = change{lineage: c.epoch.Lineage, roster: roster, forget: c.toForget(), acceptLosses: c.toAcceptLosses(), settled: c.settled}
+	ch = change{lineage: c.epoch.Lineage, roster: roster, grownTo: grownTo, forget: c.toForget(), acceptLosses: c.toAcceptLosses(), settled: c.settled}
 	ch.drop, ch.resize = c.toDrop(), c.epoch.UsualSize > len(c.epoch.Roster) && c.now-c.adoptedAt >= resizeAfter
 	forgets := slices.ContainsFunc(ch.forget, func(id ID) bool { return !hasMember(roster, id) })
-	return ch, !slices.Equal(roster, c.epoch.Roster) || forgets || ch.acceptLosses || len(ch.drop) > 0 || ch.resize ||
+	return ch, !slices.Equal(roster, c.epoch.Roster) || forgets || ch.acceptLosses || len(ch.drop) > 0 || ch.resize || grownTo != c.epoch.GrownTo ||
 		c.epoch.Interim && c.allSettled() || c.voteStalled()
 }
 
@@ -127,16 +136,16 @@ func (c *State) withoutBrokenLinks(roster []Member) []Member {
 	}
 }
 
-func (c *State) withJoiners(roster []Member) []Member {
-	staying := len(roster)
+// candidatesFor leaves out a node that has just fallen silent: it may have gone with a holder.
+func (c *State) candidatesFor(roster []Member) (candidates []candidate) {
 	for _, p := range c.order {
-		if !c.reaches(p) || p.last.leaving || p.last.mark != c.epoch.Mark || c.epoch.Has(p.ID) ||
+		if !c.reaches(p) || c.now-p.heardAt > 2*callerHeartbeatEvery || p.CallOnly || p.last.leaving || p.last.mark != c.epoch.Mark || c.epoch.Has(p.ID) ||
 			p.evictedAt > 0 && c.now-p.evictedAt < p.readmitWait {
 			continue
 		}
-		if !slices.ContainsFunc(p.last.unreached, func(id ID) bool { return hasMember(roster[:staying], id) }) {
-			roster = admit(roster, p.Member)
+		if !slices.ContainsFunc(p.last.unreached, func(id ID) bool { return hasMember(roster, id) }) {
+			candidates = append(candidates, p.asCandidate())
 		}
 	}
-	return roster
+	return candidates
 }

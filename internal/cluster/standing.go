@@ -29,6 +29,8 @@ type Standing struct {
 	Satisfied map[ID]uint64
 	// Heirs maps an ended boot to the live node that has its journal.
 	Heirs map[ID]ID
+	// CanGrow means that there are callers which could be made holders.
+	CanGrow bool
 	// Relay carries the calls of a node outside the roster to holders that it
 	// cannot reach.
 	Relay ID
@@ -44,7 +46,7 @@ func (s *Standing) Term(partition int) (Term, peer.Stamp) {
 }
 
 func (s *Standing) equal(o *Standing) bool {
-	return o != nil && s.Epoch == o.Epoch && s.CutOff == o.CutOff && s.Shares == o.Shares && s.Relay == o.Relay &&
+	return o != nil && s.Epoch == o.Epoch && s.CutOff == o.CutOff && s.Shares == o.Shares && s.Relay == o.Relay && s.CanGrow == o.CanGrow &&
 		maps.Equal(s.Heirs, o.Heirs) && maps.Equal(s.Live, o.Live) && maps.Equal(s.Satisfied, o.Satisfied)
 }
 
@@ -66,13 +68,16 @@ type Holdings struct {
 	LostUntil  micros // the latest that a lost admission can have been made, on the clock of the windows
 	// LocalLostUntil is the same for rules of local scope, or zero.
 	LocalLostUntil micros
-	Copies         int // partitions of which it has one
-	Owed           int // partitions with copies or admissions that others may still need
-	Calls          int
-	Keys           int
-	NewestGap      uint64
-	Wanted         []ID // former holders whose copies would fill a gap
-	Awaited        []ID // holders of lost terms
+	// FillPercent is how much of the memory cap the copies take that it is a holder of.
+	FillPercent int
+	HeldBytes   int64
+	Copies      int // partitions of which it has one
+	Owed        int // partitions with copies or admissions that others may still need
+	Calls       int
+	Keys        int
+	NewestGap   uint64
+	Wanted      []ID // former holders whose copies would fill a gap
+	Awaited     []ID // holders of lost terms
 }
 
 // Standing returns a new value whenever the partitions should look again, and when
@@ -88,8 +93,19 @@ func (c *State) publish() {
 		c.standing = s
 	}
 	c.wasLeased = c.leased()
-	c.ready = c.ready || c.leased() && c.epoch.Has(c.self.ID) && c.settled(c.self.ID)
+	c.calling = !c.epoch.Has(c.self.ID) && (c.calling || c.canCall())
+	c.ready = c.ready || c.calling || c.leased() && c.epoch.Has(c.self.ID) && c.settled(c.self.ID)
 	c.answering = c.answering || c.ready || c.waitsInVain()
+}
+
+// canCall reports that the roster has no place for this node, and that its calls would be answered.
+func (c *State) canCall() bool {
+	e, relay := c.epoch, c.contacts[c.standing.Relay]
+	if relay == nil || !relay.last.majority || !c.reaches(relay) || c.leaving ||
+		!c.self.CallOnly && (len(e.Roster) < max(c.holdersAsked(), e.GrownTo) || hasName(e.Roster, c.self.Name)) {
+		return false
+	}
+	return !slices.ContainsFunc(e.Roster, func(m Member) bool { return !c.reaches(c.contacts[m.ID]) && !c.suspects(c.contacts[m.ID]) })
 }
 
 // waitsInVain reports that a stopped cluster is not all coming back at once. A node that has
@@ -104,7 +120,7 @@ func (c *State) waitsInVain() bool {
 }
 
 func (c *State) assess() *Standing {
-	s := &Standing{Epoch: c.epoch, Live: make(map[ID]bool, len(c.order)), Satisfied: make(map[ID]uint64, len(c.order))}
+	s := &Standing{Epoch: c.epoch, Live: make(map[ID]bool, len(c.order)), Satisfied: map[ID]uint64{}}
 	reached := 1
 	for _, p := range c.order {
 		if !c.suspects(p) {
@@ -114,18 +130,26 @@ func (c *State) assess() *Standing {
 			reached++
 			s.addHeir(p)
 		}
-		if c.settled(p.ID) && !p.last.wanted {
+		if c.epoch.Has(p.ID) && c.settled(p.ID) && !p.last.wanted {
 			s.Satisfied[p.ID] = p.last.newestGap
 		}
+	}
+	// Only holders reach everyone. For the others, gossip says how many are on this side.
+	if !c.epoch.Has(c.self.ID) && len(c.view.Members) > meshUpTo {
+		reached = max(reached, len(c.view.Members))
 	}
 	switch {
 	case c.epoch == nil:
 		s.Shares, s.CutOff = int64(max(reached, c.cfg.Expect, len(c.view.Seeds))), true
 	case c.epoch.Has(c.self.ID):
-		s.Shares, s.CutOff = int64(len(c.epoch.Roster)), !c.hasMajority()
+		s.Shares, s.CutOff = int64(len(c.epoch.Roster)+c.fleet.size), !c.hasMajority()
+		s.CanGrow = c.fleet.reserves > 0 && len(c.epoch.Roster) < MostHolders
+	case c.calling:
+		s.Relay = c.findRelay()
+		s.Shares, s.CutOff = int64(len(c.epoch.Roster)+max(1, c.fleet.size)), s.Relay == 0
 	default:
 		s.Relay = c.findRelay()
-		s.Shares, s.CutOff = int64(max(reached, len(c.epoch.Roster)+c.outsiders())), s.Relay == 0
+		s.Shares, s.CutOff = int64(max(reached, len(c.epoch.Roster)+c.fleet.size+c.outsiders())), s.Relay == 0
 	}
 	switch {
 	case !s.CutOff:

@@ -14,6 +14,8 @@ type Status struct {
 	Epoch *Epoch // nil before founding
 	// Live and Absent divide the roster by whether this node suspects a member.
 	Live, Absent []Member
+	// Calling means that this node is a caller, and is not cut off.
+	Calling bool
 	// Ready is true from when this node first had its place and its copies.
 	Ready bool
 	// Answering is true from then too, or from when it is no use waiting for that.
@@ -38,6 +40,7 @@ type Status struct {
 // Status reports the state as of the last input.
 func (c *State) Status() Status {
 	s := Status{Epoch: c.epoch, Ready: c.ready, HandedOver: c.handedOver(), Recovering: c.holdings.Recovering, Lost: c.holdings.Lost, Keys: c.holdings.Keys}
+	s.Calling = c.calling && c.cutOffAt == 0
 	s.Answering, s.Last, s.LostUntil, s.LocalLostUntil = c.answering, !c.anyoneStays(), c.holdings.LostUntil, c.holdings.LocalLostUntil
 	if c.epoch != nil {
 		for _, m := range c.epoch.Roster {
@@ -47,7 +50,7 @@ func (c *State) Status() Status {
 				s.Absent = append(s.Absent, m)
 			}
 		}
-		s.Settled = c.epoch.Has(c.self.ID) && c.allSettled() && !c.epoch.Interim && !c.mending() &&
+		s.Settled = (c.epoch.Has(c.self.ID) || s.Calling && c.holdings.Epoch == c.epoch) && !c.changing && c.allSettled() && !c.epoch.Interim && !c.mending() &&
 			!slices.ContainsFunc(c.epoch.Roster, c.isLeaving)
 		for _, id := range c.holdings.Awaited {
 			if f, ok := c.epoch.FormerMember(id); ok && !f.Forgotten && !slices.Contains(s.Awaited, f.Name) {
@@ -102,6 +105,8 @@ func (c *State) waiting(s Status) string {
 	switch {
 	case c.epoch == nil && c.seedsAnswered() < len(c.view.Seeds):
 		return fmt.Sprintf("no cluster yet: %d of %d seeds have answered", c.seedsAnswered(), len(c.view.Seeds))
+	case c.epoch == nil && c.self.CallOnly:
+		return "no cluster yet: a node that only calls needs others to hold the counts"
 	case c.epoch == nil && c.cfg.Expect > 1:
 		return fmt.Sprintf("no cluster yet: expecting %d nodes", c.cfg.Expect)
 	case c.epoch == nil:
@@ -118,7 +123,7 @@ func (c *State) waiting(s Status) string {
 			return "resuming"
 		}
 		return "no majority: waiting for " + strings.Join(names, ", ") + " (forget a node that is gone for good)"
-	case c.epoch.Has(c.self.ID) || c.leaving:
+	case c.epoch.Has(c.self.ID) || c.leaving || c.calling:
 		return ""
 	}
 	for _, m := range s.Live {
@@ -131,7 +136,7 @@ func (c *State) waiting(s Status) string {
 
 func (c *State) anyoneStays() bool {
 	return slices.ContainsFunc(c.order, func(p *contact) bool {
-		return !p.last.leaving && !c.suspects(p) && (c.reaches(p) || c.epoch.Has(p.ID))
+		return !p.CallOnly && !p.last.leaving && !c.suspects(p) && (c.reaches(p) || c.epoch.Has(p.ID))
 	})
 }
 
@@ -142,9 +147,10 @@ func (c *State) handedOver() bool {
 	if c.epoch == nil || !c.anyoneStays() {
 		return true
 	}
-	// A member that is behind still counts on this node's vote.
+	// A member that is behind still counts on this node's vote. One that has not heard that it
+	// is leaving, or has just voted, may be about to make it a holder.
 	anyoneBehind := slices.ContainsFunc(c.order, func(p *contact) bool {
-		return c.epoch.Has(p.ID) && !c.suspects(p) && p.last.mark != c.epoch.Mark
+		return c.epoch.Has(p.ID) && !c.suspects(p) && (p.last.mark != c.epoch.Mark || p.echoed < c.leavingAt || p.last.voted)
 	})
 	return !c.epoch.Has(c.self.ID) && c.holdings.Epoch == c.epoch && c.holdings.Owed == 0 && !anyoneBehind
 }

@@ -97,6 +97,9 @@ func (s *Share) Sweep(now window.Micros, keys int) {
 	}
 }
 
+// Empty reports that there is nothing to sweep.
+func (s *Share) Empty() bool { return s.Admitted.Len()+s.Unsent.Len()+len(s.spent.byName) == 0 }
+
 // DropRule forgets a rule's admissions, and every denial.
 func (s *Share) DropRule(rule string) {
 	s.Admitted.DropRule(rule)

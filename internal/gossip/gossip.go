@@ -14,6 +14,7 @@ import (
 	"net/netip"
 	"slices"
 	"strconv"
+	"strings"
 	"sync"
 	"time"
 
@@ -27,6 +28,8 @@ import (
 const (
 	probeInterval = 300 * time.Millisecond
 	leaveTimeout  = 150 * time.Millisecond
+	// gatherChanges makes one view of the many changes that come when a fleet starts.
+	gatherChanges = 5 * time.Millisecond
 )
 
 // Config describes this node and how to find others.
@@ -37,6 +40,10 @@ type Config struct {
 	Secrets []string
 	// Probe asks who answers at an address, and whether it is of this node's cluster.
 	Probe func(ctx context.Context, addr string) (m cluster.Member, related bool, err error)
+	// Held reports whether a member is or was a holder. Only those are sought once they are lost.
+	Held func(peer.ID) bool
+	// Calling reports that this node is a caller that has found its cluster, so that finding others is left to the holders.
+	Calling func() bool
 	// Resolver may be nil.
 	Resolver *net.Resolver
 	// Publish takes each new view, one at a time.
@@ -55,10 +62,13 @@ type Gossip struct {
 	cancel  context.CancelFunc
 	running sync.WaitGroup
 
-	mu      sync.Mutex
-	members map[peer.ID]cluster.Member
-	seeds   []resolvedSeed
-	targets map[string]*target // by address
+	mu        sync.Mutex
+	members   map[peer.ID]cluster.Member
+	seeds     []resolvedSeed
+	targets   map[string]*target // by address
+	visitedAt time.Time
+	visiting  int
+	published bool // the view, as it is now
 }
 
 // New joins nobody until Run.
@@ -72,7 +82,7 @@ func New(cfg Config) (*Gossip, error) {
 	c.Name = nameOf(cfg.Self.ID)
 	c.Label = "ringfence"
 	c.ProbeInterval, c.ProbeTimeout, c.AwarenessMaxMultiplier = probeInterval, probeInterval/2, 1
-	c.GossipInterval, c.PushPullInterval, c.TCPTimeout = 50*time.Millisecond, 10*time.Second, time.Second
+	c.GossipInterval, c.PushPullInterval, c.TCPTimeout = 100*time.Millisecond, 10*time.Second, time.Second
 	c.DisableTcpPings, c.EnableCompression = true, false
 	c.Delegate, c.Events = delegate{g}, delegate{g}
 	c.Logger = slog.NewLogLogger(cfg.Logger.Handler(), slog.LevelDebug)
@@ -114,9 +124,12 @@ func (g *Gossip) Run() {
 		defer ticker.Stop()
 		for ctx.Err() == nil {
 			g.visitTargets(ctx)
-			g.cfg.Publish(g.view())
+			if v, changed := g.view(); changed {
+				g.cfg.Publish(v)
+			}
 			select {
 			case <-g.changed:
+				time.Sleep(gatherChanges)
 			case <-ticker.C:
 			case <-ctx.Done():
 			}
@@ -129,6 +142,7 @@ func (g *Gossip) Run() {
 func (g *Gossip) update(change func()) {
 	g.mu.Lock()
 	change()
+	g.published = false
 	g.mu.Unlock()
 	select {
 	case g.changed <- struct{}{}:
@@ -136,10 +150,14 @@ func (g *Gossip) update(change func()) {
 	}
 }
 
-func (g *Gossip) view() cluster.View {
+func (g *Gossip) view() (v cluster.View, changed bool) {
 	g.mu.Lock()
 	defer g.mu.Unlock()
-	v := cluster.View{Members: slices.Collect(maps.Values(g.members)), SeedsTried: true}
+	if g.published {
+		return v, false
+	}
+	g.published = time.Since(g.started) >= loneSeedWait
+	v = cluster.View{Members: slices.Collect(maps.Values(g.members)), SeedsTried: true}
 	for _, t := range g.targets {
 		if t.answer.ID != 0 {
 			v.Members = append(v.Members, t.answer)
@@ -161,7 +179,7 @@ func (g *Gossip) view() cluster.View {
 	if len(v.Seeds) == 1 && v.Seeds[0].ID == g.cfg.Self.ID && g.cfg.Seeds[0].isName() && time.Since(g.started) < loneSeedWait {
 		v.SeedsTried = false
 	}
-	return v
+	return v, true
 }
 
 // Close tells the others that this node is going, and stops.
@@ -187,8 +205,12 @@ func idOf(name string) peer.ID {
 	return peer.ID(id)
 }
 
+// callOnlyMark, which no name can start with, precedes the name of such a node.
+const callOnlyMark = "\x00"
+
 func memberOf(n *memberlist.Node) cluster.Member {
-	return cluster.Member{ID: idOf(n.Name), Name: string(n.Meta), Addr: n.Address()}
+	name, callOnly := strings.CutPrefix(string(n.Meta), callOnlyMark)
+	return cluster.Member{ID: idOf(n.Name), Name: name, Addr: n.Address(), CallOnly: callOnly}
 }
 
 func (d delegate) NotifyJoin(n *memberlist.Node) {
@@ -204,7 +226,13 @@ func (d delegate) NotifyLeave(n *memberlist.Node) {
 	})
 }
 
-func (d delegate) NodeMeta(int) []byte           { return []byte(d.g.cfg.Self.Name) }
+func (d delegate) NodeMeta(int) []byte {
+	if d.g.cfg.Self.CallOnly {
+		return []byte(callOnlyMark + d.g.cfg.Self.Name)
+	}
+	return []byte(d.g.cfg.Self.Name)
+}
+
 func (delegate) NotifyUpdate(*memberlist.Node)   {}
 func (delegate) NotifyMsg([]byte)                {}
 func (delegate) GetBroadcasts(int, int) [][]byte { return nil }

@@ -72,7 +72,7 @@ func (g *Gossip) keepResolving(ctx context.Context, i int) {
 		if !seed.isName() {
 			return
 		}
-		for slept := time.Duration(0); slept < resolveEvery && (slept == 0 || g.answered(addrs)); slept += retryEvery {
+		for slept := time.Duration(0); slept < resolveEvery && (slept == 0 || g.answered(addrs)) || slept < eagerFor && g.cfg.Calling() && ctx.Err() == nil; slept += retryEvery {
 			select {
 			case <-time.After(retryEvery):
 			case <-ctx.Done():

@@ -13,7 +13,9 @@ const (
 	// memberlist does not mend a split, so the address of a lost member is tried
 	// for lostFor: eagerly at first, then slowly.
 	lostFor, eagerFor, slowRetry = time.Hour, 30 * time.Second, 5 * time.Second
-	maxTargets                   = 256
+	// Of a long list of seeds, the first that answers brings word of the rest.
+	maxVisits  = 8
+	maxTargets = 256
 )
 
 // A target is an address worth trying: a seed's or a lost member's.
@@ -40,7 +42,7 @@ func (g *Gossip) Doubt(id peer.ID) {
 func (g *Gossip) lose(m cluster.Member) {
 	t := g.targets[m.Addr]
 	if t == nil {
-		if len(g.targets) >= maxTargets || m.ID == g.cfg.Self.ID {
+		if len(g.targets) >= maxTargets || m.ID == g.cfg.Self.ID || !g.cfg.Held(m.ID) {
 			return
 		}
 		t = &target{}
@@ -63,18 +65,31 @@ func (g *Gossip) visitTargets(ctx context.Context) {
 			}
 		}
 	}
+	byAddr, calling := map[string]cluster.Member{}, g.cfg.Calling()
+	if len(isSeed) > maxVisits {
+		for _, m := range g.members {
+			byAddr[m.Addr] = m
+		}
+	}
 	for addr, t := range g.targets {
+		if m, heardOf := byAddr[addr]; heardOf && t.answer.ID == 0 && !t.doubted && t.next.IsZero() {
+			t.answer, g.published = m, false
+		}
 		_, known := g.members[t.answer.ID]
 		known = known && !t.doubted
 		switch {
 		case !isSeed[addr] && (known || now.Sub(t.lostAt) > lostFor):
 			delete(g.targets, addr)
-		case !known && !t.busy && !now.Before(t.next):
+			g.published = false
+		case known || t.busy || now.Before(t.next) || g.visiting >= maxVisits && len(isSeed) > maxVisits:
+		case calling && now.Sub(g.visitedAt) < slowRetry:
+		default:
 			t.busy, t.doubted, t.next = true, false, now.Add(retryEvery/2)
 			if !isSeed[addr] && now.Sub(t.lostAt) > eagerFor {
 				t.next = now.Add(slowRetry)
 			}
 			lost := t.lost
+			g.visiting, g.visitedAt = g.visiting+1, now
 			g.running.Go(func() { g.visit(ctx, addr, t, isSeed[addr], lost) })
 		}
 	}
@@ -92,5 +107,5 @@ func (g *Gossip) visit(ctx context.Context, addr string, t *target, isSeed bool,
 			g.cfg.Logger.Debug("cannot gossip with a node", "address", addr, "error", err)
 		}
 	}
-	g.update(func() { t.busy = false })
+	g.update(func() { t.busy, g.visiting = false, g.visiting-1 })
 }

@@ -50,6 +50,8 @@ type Core struct {
 	cfg        Config
 	out        Outbox
 	partitions []*partition
+	awake      []atomic.Uint64 // a bit for each
+	tended     *cluster.Epoch  // by all of them
 
 	mu      sync.Mutex
 	cluster *cluster.State
@@ -74,7 +76,7 @@ type Core struct {
 // New returns a node that belongs to no cluster yet. Its driver may Restore a
 // journal, and must then call Begin before anything else.
 func New(cfg Config, out Outbox) *Core {
-	c := &Core{cfg: cfg, out: out, budget: budget.New(cfg.MaxBytes)}
+	c := &Core{cfg: cfg, out: out, budget: budget.New(cfg.MaxBytes), awake: make([]atomic.Uint64, cfg.Partitions/64+1)}
 	random := rand.New(rand.NewPCG(uint64(cfg.Self.ID), cfg.Seed))
 	for i := range cfg.Partitions {
 		c.partitions = append(c.partitions, newPartition(c, i, random))
@@ -150,9 +152,12 @@ func (c *Core) Tend(now peer.Now) {
 		}
 	}
 	c.shadowDrops.Add(int64(len(shadows)))
-	for _, p := range c.partitions {
-		p.tend(now, shadows, &h)
+	for i, p := range c.partitions {
+		if h.Epoch != c.tended || h.Epoch == nil || c.awake[i/64].Load()>>(i%64)&1 == 1 {
+			p.tend(now, shadows, &h)
+		}
 	}
+	c.tended, h.FillPercent = h.Epoch, int(min(100*h.HeldBytes/max(1, c.cfg.MaxBytes), 1000))
 	c.budget.Resize(c.memoryCap(&h))
 	c.Cluster(func(s *cluster.State) { s.SetHoldings(now.Timers, h) })
 }
@@ -196,14 +201,23 @@ func (c *Core) Status() Status {
 	return Status{c.cluster.Status(), c.budget.Total(), c.budget.Uses(), c.shadowDrops.Load()}
 }
 
+// Callers lists the members that hold no counts.
+func (c *Core) Callers() []cluster.Member {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	return c.cluster.Callers()
+}
+
 // Declare says which rules there are, for when memory runs short.
 func (c *Core) Declare(rules []ringfence.Rule) { c.budget.Declare(rules) }
 
 // memoryCap grows with the copies that this node holds for members that are away, so that
-// their absence does not change which keys are taken.
+// their absence does not change which keys are taken. It also leaves time for more holders to be added.
 func (c *Core) memoryCap(h *cluster.Holdings) int64 {
 	if h.Epoch == nil {
 		return c.cfg.MaxBytes
+	} else if c.standing.Load().CanGrow {
+		return c.cfg.MaxBytes / 2 * 3
 	}
 	usual := float64(len(c.partitions)) * min(1, 2/float64(max(1, h.Epoch.UsualSize)))
 	return int64(float64(c.cfg.MaxBytes) * min(max(1, float64(h.Copies)/usual), 1.5))

@@ -84,7 +84,7 @@ func (p *partition) appendEntries() {
 // savePast comes before any other node, or any partition, hears of a new epoch.
 func (c *Core) savePast() {
 	if past, j := c.cluster.Past(), c.cfg.Journal; j != nil {
-		saved := &peerpb.Saved{Damaged: past.Damaged, Epoch: past.Epoch.Proto(), Legacy: past.Legacy.Proto()}
+		saved := &peerpb.Saved{Damaged: past.Damaged, Epoch: past.Epoch.Proto(), Legacy: past.Legacy.Proto(), HadReserves: past.HadReserves}
 		j.Append(window.Micros(c.windows.Load()), peer.AppendProto([]byte{recordPast}, saved))
 		j.Hasten()
 	}

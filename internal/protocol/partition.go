@@ -35,7 +35,9 @@ type partition struct {
 	local               local
 	recordStart         int
 	recovering, stopped bool
-	_                   [24]byte
+	// awake means that Tend visits it, as core.awake says too.
+	awake bool
+	_     [24]byte
 }
 
 func newPartition(core *Core, index int, random *rand.Rand) *partition {
@@ -52,7 +54,10 @@ func newPartition(core *Core, index int, random *rand.Rand) *partition {
 func (p *partition) lock(now peer.Now) {
 	p.mu.Lock()
 	p.now = p.now.Latest(now)
-	p.journal.Now = p.now.Windows
+	if p.journal.Now = p.now.Windows; !p.awake {
+		p.awake = true
+		p.core.awake[p.index/64].Or(1 << (p.index % 64))
+	}
 }
 
 // A step is borrowed for one input. The pool keeps one for each core, which is in its
@@ -171,6 +176,11 @@ func (p *partition) tend(now peer.Now, shadows []string, h *cluster.Holdings) {
 	h.Keys, h.LocalLostUntil = h.Keys+p.held.Len()+p.local.table.Len(), max(h.LocalLostUntil, p.local.table.Loss().Until)
 	p.replica.Survey(h)
 	p.caller.Survey(h)
+	// Most of a caller's partitions have nothing to do most of the time.
+	if p.replica.Idle() && p.caller.Idle() && p.local.table.Len() == 0 && p.local.table.Loss().Until == 0 {
+		p.awake = false
+		p.core.awake[p.index/64].And(^(1 << (p.index % 64)))
+	}
 }
 
 // offer passes admissions that no term accounts for to the caller, which takes them to the owner.

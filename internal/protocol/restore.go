@@ -76,7 +76,7 @@ func (p *partition) restore(then window.Micros, f wire.Field, into *savedPartiti
 }
 
 func (s *Saved) setPast(state *peerpb.Saved) (err error) {
-	past := cluster.Past{Legacy: cluster.LegacyOf(state.GetLegacy()), Damaged: state.GetDamaged()}
+	past := cluster.Past{Legacy: cluster.LegacyOf(state.GetLegacy()), Damaged: state.GetDamaged(), HadReserves: state.GetHadReserves()}
 	if state.GetEpoch() != nil {
 		if past.Epoch, err = cluster.EpochOf(state.GetEpoch(), len(s.partitions)); err != nil {
 			return err

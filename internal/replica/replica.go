@@ -193,6 +193,11 @@ func (r *State) dispatch(st *peer.Step, m message) error {
 // Recovering reports whether this node is a holder that still waits for a copy.
 func (r *State) Recovering() bool { return r.recovery.active }
 
+// Idle reports that this node has no part in the partition, and nothing left of one.
+func (r *State) Idle() bool {
+	return !r.term.Holds(r.self) && r.coverage.held == 0 && r.held.Len() == 0 && !r.owed.any() && len(r.parked)+len(r.recents.callers) == 0
+}
+
 // Survey adds this partition to the node's holdings.
 func (r *State) Survey(h *cluster.Holdings) {
 	if _, spare := r.spareCopy(); r.coverage.held > 0 && !spare || r.owed.any() {
@@ -204,6 +209,7 @@ func (r *State) Survey(h *cluster.Holdings) {
 	if !r.term.Holds(r.self) {
 		return
 	}
+	h.HeldBytes += int64(r.held.Bytes())
 	if r.recovery.active {
 		h.Recovering++
 	} else if len(r.coverage.gaps) > 0 {

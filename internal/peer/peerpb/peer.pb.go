@@ -31,6 +31,9 @@ type Member struct {
 	Addr          string                 `protobuf:"bytes,3,opt,name=addr,proto3" json:"addr,omitempty"`
 	Forgotten     bool                   `protobuf:"varint,4,opt,name=forgotten,proto3" json:"forgotten,omitempty"`
 	Zone          string                 `protobuf:"bytes,5,opt,name=zone,proto3" json:"zone,omitempty"`
+	Version       string                 `protobuf:"bytes,6,opt,name=version,proto3" json:"version,omitempty"`
+	Seat          string                 `protobuf:"bytes,7,opt,name=seat,proto3" json:"seat,omitempty"`
+	CallOnly      bool                   `protobuf:"varint,8,opt,name=call_only,json=callOnly,proto3" json:"call_only,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -98,6 +101,27 @@ func (x *Member) GetZone() string {
 		return x.Zone
 	}
 	return ""
+}
+
+func (x *Member) GetVersion() string {
+	if x != nil {
+		return x.Version
+	}
+	return ""
+}
+
+func (x *Member) GetSeat() string {
+	if x != nil {
+		return x.Seat
+	}
+	return ""
+}
+
+func (x *Member) GetCallOnly() bool {
+	if x != nil {
+		return x.CallOnly
+	}
+	return false
 }
 
 type Mark struct {
@@ -240,6 +264,7 @@ type Epoch struct {
 	Partitions    []*Terms               `protobuf:"bytes,7,rep,name=partitions,proto3" json:"partitions,omitempty"`
 	UsualSize     uint32                 `protobuf:"varint,8,opt,name=usual_size,json=usualSize,proto3" json:"usual_size,omitempty"`
 	Drops         []*Drop                `protobuf:"bytes,9,rep,name=drops,proto3" json:"drops,omitempty"`
+	GrownTo       uint32                 `protobuf:"varint,10,opt,name=grown_to,json=grownTo,proto3" json:"grown_to,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -335,6 +360,13 @@ func (x *Epoch) GetDrops() []*Drop {
 		return x.Drops
 	}
 	return nil
+}
+
+func (x *Epoch) GetGrownTo() uint32 {
+	if x != nil {
+		return x.GrownTo
+	}
+	return 0
 }
 
 type Drop struct {
@@ -443,8 +475,7 @@ func (x *Announcement) GetDormant() bool {
 
 type Heartbeat struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
-	Name          string                 `protobuf:"bytes,1,opt,name=name,proto3" json:"name,omitempty"`
-	Addr          string                 `protobuf:"bytes,2,opt,name=addr,proto3" json:"addr,omitempty"`
+	Self          *Member                `protobuf:"bytes,1,opt,name=self,proto3" json:"self,omitempty"`
 	Mark          *Mark                  `protobuf:"bytes,3,opt,name=mark,proto3" json:"mark,omitempty"`
 	Sent          int64                  `protobuf:"varint,4,opt,name=sent,proto3" json:"sent,omitempty"`
 	Echo          int64                  `protobuf:"varint,5,opt,name=echo,proto3" json:"echo,omitempty"`
@@ -454,8 +485,13 @@ type Heartbeat struct {
 	Unreached     []uint64               `protobuf:"fixed64,9,rep,packed,name=unreached,proto3" json:"unreached,omitempty"`
 	Forget        []uint64               `protobuf:"fixed64,10,rep,packed,name=forget,proto3" json:"forget,omitempty"`
 	HeirOf        []uint64               `protobuf:"fixed64,11,rep,packed,name=heir_of,json=heirOf,proto3" json:"heir_of,omitempty"`
-	Zone          string                 `protobuf:"bytes,12,opt,name=zone,proto3" json:"zone,omitempty"`
 	Dropping      []string               `protobuf:"bytes,13,rep,name=dropping,proto3" json:"dropping,omitempty"`
+	Age           int64                  `protobuf:"varint,14,opt,name=age,proto3" json:"age,omitempty"`
+	Holders       uint32                 `protobuf:"varint,15,opt,name=holders,proto3" json:"holders,omitempty"`
+	FillPercent   uint32                 `protobuf:"varint,16,opt,name=fill_percent,json=fillPercent,proto3" json:"fill_percent,omitempty"`
+	Callers       uint32                 `protobuf:"varint,17,opt,name=callers,proto3" json:"callers,omitempty"`
+	CallersSeen   uint64                 `protobuf:"varint,18,opt,name=callers_seen,json=callersSeen,proto3" json:"callers_seen,omitempty"`
+	CallerChanges *CallerChanges         `protobuf:"bytes,19,opt,name=caller_changes,json=callerChanges,proto3" json:"caller_changes,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -490,18 +526,11 @@ func (*Heartbeat) Descriptor() ([]byte, []int) {
 	return file_peer_proto_rawDescGZIP(), []int{6}
 }
 
-func (x *Heartbeat) GetName() string {
+func (x *Heartbeat) GetSelf() *Member {
 	if x != nil {
-		return x.Name
+		return x.Self
 	}
-	return ""
-}
-
-func (x *Heartbeat) GetAddr() string {
-	if x != nil {
-		return x.Addr
-	}
-	return ""
+	return nil
 }
 
 func (x *Heartbeat) GetMark() *Mark {
@@ -567,16 +596,120 @@ func (x *Heartbeat) GetHeirOf() []uint64 {
 	return nil
 }
 
-func (x *Heartbeat) GetZone() string {
-	if x != nil {
-		return x.Zone
-	}
-	return ""
-}
-
 func (x *Heartbeat) GetDropping() []string {
 	if x != nil {
 		return x.Dropping
+	}
+	return nil
+}
+
+func (x *Heartbeat) GetAge() int64 {
+	if x != nil {
+		return x.Age
+	}
+	return 0
+}
+
+func (x *Heartbeat) GetHolders() uint32 {
+	if x != nil {
+		return x.Holders
+	}
+	return 0
+}
+
+func (x *Heartbeat) GetFillPercent() uint32 {
+	if x != nil {
+		return x.FillPercent
+	}
+	return 0
+}
+
+func (x *Heartbeat) GetCallers() uint32 {
+	if x != nil {
+		return x.Callers
+	}
+	return 0
+}
+
+func (x *Heartbeat) GetCallersSeen() uint64 {
+	if x != nil {
+		return x.CallersSeen
+	}
+	return 0
+}
+
+func (x *Heartbeat) GetCallerChanges() *CallerChanges {
+	if x != nil {
+		return x.CallerChanges
+	}
+	return nil
+}
+
+// What has become of a holder's list of callers since one version of it. From zero, it is the whole list.
+type CallerChanges struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	From          uint64                 `protobuf:"varint,1,opt,name=from,proto3" json:"from,omitempty"`
+	To            uint64                 `protobuf:"varint,2,opt,name=to,proto3" json:"to,omitempty"`
+	Joined        []*Member              `protobuf:"bytes,3,rep,name=joined,proto3" json:"joined,omitempty"`
+	Left          []uint64               `protobuf:"fixed64,4,rep,packed,name=left,proto3" json:"left,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *CallerChanges) Reset() {
+	*x = CallerChanges{}
+	mi := &file_peer_proto_msgTypes[7]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *CallerChanges) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*CallerChanges) ProtoMessage() {}
+
+func (x *CallerChanges) ProtoReflect() protoreflect.Message {
+	mi := &file_peer_proto_msgTypes[7]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use CallerChanges.ProtoReflect.Descriptor instead.
+func (*CallerChanges) Descriptor() ([]byte, []int) {
+	return file_peer_proto_rawDescGZIP(), []int{7}
+}
+
+func (x *CallerChanges) GetFrom() uint64 {
+	if x != nil {
+		return x.From
+	}
+	return 0
+}
+
+func (x *CallerChanges) GetTo() uint64 {
+	if x != nil {
+		return x.To
+	}
+	return 0
+}
+
+func (x *CallerChanges) GetJoined() []*Member {
+	if x != nil {
+		return x.Joined
+	}
+	return nil
+}
+
+func (x *CallerChanges) GetLeft() []uint64 {
+	if x != nil {
+		return x.Left
 	}
 	return nil
 }
@@ -595,7 +728,7 @@ type Ballot struct {
 
 func (x *Ballot) Reset() {
 	*x = Ballot{}
-	mi := &file_peer_proto_msgTypes[7]
+	mi := &file_peer_proto_msgTypes[8]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -607,7 +740,7 @@ func (x *Ballot) String() string {
 func (*Ballot) ProtoMessage() {}
 
 func (x *Ballot) ProtoReflect() protoreflect.Message {
-	mi := &file_peer_proto_msgTypes[7]
+	mi := &file_peer_proto_msgTypes[8]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -620,7 +753,7 @@ func (x *Ballot) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Ballot.ProtoReflect.Descriptor instead.
 func (*Ballot) Descriptor() ([]byte, []int) {
-	return file_peer_proto_rawDescGZIP(), []int{7}
+	return file_peer_proto_rawDescGZIP(), []int{8}
 }
 
 func (x *Ballot) GetAfter() *Mark {
@@ -675,7 +808,7 @@ type Legacy struct {
 
 func (x *Legacy) Reset() {
 	*x = Legacy{}
-	mi := &file_peer_proto_msgTypes[8]
+	mi := &file_peer_proto_msgTypes[9]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -687,7 +820,7 @@ func (x *Legacy) String() string {
 func (*Legacy) ProtoMessage() {}
 
 func (x *Legacy) ProtoReflect() protoreflect.Message {
-	mi := &file_peer_proto_msgTypes[8]
+	mi := &file_peer_proto_msgTypes[9]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -700,7 +833,7 @@ func (x *Legacy) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Legacy.ProtoReflect.Descriptor instead.
 func (*Legacy) Descriptor() ([]byte, []int) {
-	return file_peer_proto_rawDescGZIP(), []int{8}
+	return file_peer_proto_rawDescGZIP(), []int{9}
 }
 
 func (x *Legacy) GetBoots() []uint64 {
@@ -732,7 +865,7 @@ type Gap struct {
 
 func (x *Gap) Reset() {
 	*x = Gap{}
-	mi := &file_peer_proto_msgTypes[9]
+	mi := &file_peer_proto_msgTypes[10]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -744,7 +877,7 @@ func (x *Gap) String() string {
 func (*Gap) ProtoMessage() {}
 
 func (x *Gap) ProtoReflect() protoreflect.Message {
-	mi := &file_peer_proto_msgTypes[9]
+	mi := &file_peer_proto_msgTypes[10]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -757,7 +890,7 @@ func (x *Gap) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Gap.ProtoReflect.Descriptor instead.
 func (*Gap) Descriptor() ([]byte, []int) {
-	return file_peer_proto_rawDescGZIP(), []int{9}
+	return file_peer_proto_rawDescGZIP(), []int{10}
 }
 
 func (x *Gap) GetSince() uint64 {
@@ -820,7 +953,7 @@ type Coverage struct {
 
 func (x *Coverage) Reset() {
 	*x = Coverage{}
-	mi := &file_peer_proto_msgTypes[10]
+	mi := &file_peer_proto_msgTypes[11]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -832,7 +965,7 @@ func (x *Coverage) String() string {
 func (*Coverage) ProtoMessage() {}
 
 func (x *Coverage) ProtoReflect() protoreflect.Message {
-	mi := &file_peer_proto_msgTypes[10]
+	mi := &file_peer_proto_msgTypes[11]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -845,7 +978,7 @@ func (x *Coverage) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Coverage.ProtoReflect.Descriptor instead.
 func (*Coverage) Descriptor() ([]byte, []int) {
-	return file_peer_proto_rawDescGZIP(), []int{10}
+	return file_peer_proto_rawDescGZIP(), []int{11}
 }
 
 func (x *Coverage) GetThrough() uint64 {
@@ -880,7 +1013,7 @@ type Fetch struct {
 
 func (x *Fetch) Reset() {
 	*x = Fetch{}
-	mi := &file_peer_proto_msgTypes[11]
+	mi := &file_peer_proto_msgTypes[12]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -892,7 +1025,7 @@ func (x *Fetch) String() string {
 func (*Fetch) ProtoMessage() {}
 
 func (x *Fetch) ProtoReflect() protoreflect.Message {
-	mi := &file_peer_proto_msgTypes[11]
+	mi := &file_peer_proto_msgTypes[12]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -905,7 +1038,7 @@ func (x *Fetch) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Fetch.ProtoReflect.Descriptor instead.
 func (*Fetch) Descriptor() ([]byte, []int) {
-	return file_peer_proto_rawDescGZIP(), []int{11}
+	return file_peer_proto_rawDescGZIP(), []int{12}
 }
 
 func (x *Fetch) GetSerial() uint64 {
@@ -944,7 +1077,7 @@ type Chunk struct {
 
 func (x *Chunk) Reset() {
 	*x = Chunk{}
-	mi := &file_peer_proto_msgTypes[12]
+	mi := &file_peer_proto_msgTypes[13]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -956,7 +1089,7 @@ func (x *Chunk) String() string {
 func (*Chunk) ProtoMessage() {}
 
 func (x *Chunk) ProtoReflect() protoreflect.Message {
-	mi := &file_peer_proto_msgTypes[12]
+	mi := &file_peer_proto_msgTypes[13]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -969,7 +1102,7 @@ func (x *Chunk) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Chunk.ProtoReflect.Descriptor instead.
 func (*Chunk) Descriptor() ([]byte, []int) {
-	return file_peer_proto_rawDescGZIP(), []int{12}
+	return file_peer_proto_rawDescGZIP(), []int{13}
 }
 
 func (x *Chunk) GetSerial() uint64 {
@@ -1033,7 +1166,7 @@ type SavedReplica struct {
 
 func (x *SavedReplica) Reset() {
 	*x = SavedReplica{}
-	mi := &file_peer_proto_msgTypes[13]
+	mi := &file_peer_proto_msgTypes[14]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1045,7 +1178,7 @@ func (x *SavedReplica) String() string {
 func (*SavedReplica) ProtoMessage() {}
 
 func (x *SavedReplica) ProtoReflect() protoreflect.Message {
-	mi := &file_peer_proto_msgTypes[13]
+	mi := &file_peer_proto_msgTypes[14]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1058,7 +1191,7 @@ func (x *SavedReplica) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SavedReplica.ProtoReflect.Descriptor instead.
 func (*SavedReplica) Descriptor() ([]byte, []int) {
-	return file_peer_proto_rawDescGZIP(), []int{13}
+	return file_peer_proto_rawDescGZIP(), []int{14}
 }
 
 func (x *SavedReplica) GetHeld() uint64 {
@@ -1102,7 +1235,7 @@ type SavedLocal struct {
 
 func (x *SavedLocal) Reset() {
 	*x = SavedLocal{}
-	mi := &file_peer_proto_msgTypes[14]
+	mi := &file_peer_proto_msgTypes[15]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1114,7 +1247,7 @@ func (x *SavedLocal) String() string {
 func (*SavedLocal) ProtoMessage() {}
 
 func (x *SavedLocal) ProtoReflect() protoreflect.Message {
-	mi := &file_peer_proto_msgTypes[14]
+	mi := &file_peer_proto_msgTypes[15]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1127,7 +1260,7 @@ func (x *SavedLocal) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SavedLocal.ProtoReflect.Descriptor instead.
 func (*SavedLocal) Descriptor() ([]byte, []int) {
-	return file_peer_proto_rawDescGZIP(), []int{14}
+	return file_peer_proto_rawDescGZIP(), []int{15}
 }
 
 func (x *SavedLocal) GetBranch() uint32 {
@@ -1163,13 +1296,14 @@ type Saved struct {
 	Damaged       bool                   `protobuf:"varint,1,opt,name=damaged,proto3" json:"damaged,omitempty"`
 	Epoch         *Epoch                 `protobuf:"bytes,2,opt,name=epoch,proto3" json:"epoch,omitempty"`
 	Legacy        *Legacy                `protobuf:"bytes,3,opt,name=legacy,proto3" json:"legacy,omitempty"`
+	HadReserves   bool                   `protobuf:"varint,5,opt,name=had_reserves,json=hadReserves,proto3" json:"had_reserves,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *Saved) Reset() {
 	*x = Saved{}
-	mi := &file_peer_proto_msgTypes[15]
+	mi := &file_peer_proto_msgTypes[16]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1181,7 +1315,7 @@ func (x *Saved) String() string {
 func (*Saved) ProtoMessage() {}
 
 func (x *Saved) ProtoReflect() protoreflect.Message {
-	mi := &file_peer_proto_msgTypes[15]
+	mi := &file_peer_proto_msgTypes[16]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1194,7 +1328,7 @@ func (x *Saved) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Saved.ProtoReflect.Descriptor instead.
 func (*Saved) Descriptor() ([]byte, []int) {
-	return file_peer_proto_rawDescGZIP(), []int{15}
+	return file_peer_proto_rawDescGZIP(), []int{16}
 }
 
 func (x *Saved) GetDamaged() bool {
@@ -1218,18 +1352,28 @@ func (x *Saved) GetLegacy() *Legacy {
 	return nil
 }
 
+func (x *Saved) GetHadReserves() bool {
+	if x != nil {
+		return x.HadReserves
+	}
+	return false
+}
+
 var File_peer_proto protoreflect.FileDescriptor
 
 const file_peer_proto_rawDesc = "" +
 	"\n" +
 	"\n" +
-	"peer.proto\x12\x0eringfence.peer\"r\n" +
+	"peer.proto\x12\x0eringfence.peer\"\xbd\x01\n" +
 	"\x06Member\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\x06R\x02id\x12\x12\n" +
 	"\x04name\x18\x02 \x01(\tR\x04name\x12\x12\n" +
 	"\x04addr\x18\x03 \x01(\tR\x04addr\x12\x1c\n" +
 	"\tforgotten\x18\x04 \x01(\bR\tforgotten\x12\x12\n" +
-	"\x04zone\x18\x05 \x01(\tR\x04zone\"f\n" +
+	"\x04zone\x18\x05 \x01(\tR\x04zone\x12\x18\n" +
+	"\aversion\x18\x06 \x01(\tR\aversion\x12\x12\n" +
+	"\x04seat\x18\a \x01(\tR\x04seat\x12\x1b\n" +
+	"\tcall_only\x18\b \x01(\bR\bcallOnly\"f\n" +
 	"\x04Mark\x12\x18\n" +
 	"\acluster\x18\x01 \x01(\x04R\acluster\x12\x14\n" +
 	"\x05forks\x18\x02 \x01(\x04R\x05forks\x12\x16\n" +
@@ -1238,7 +1382,7 @@ const file_peer_proto_rawDesc = "" +
 	"\x05Terms\x12\x14\n" +
 	"\x05since\x18\x01 \x03(\x04R\x05since\x12\x14\n" +
 	"\x05owner\x18\x02 \x03(\x06R\x05owner\x12\x16\n" +
-	"\x06backup\x18\x03 \x03(\x06R\x06backup\"\xfc\x02\n" +
+	"\x06backup\x18\x03 \x03(\x06R\x06backup\"\x97\x03\n" +
 	"\x05Epoch\x12(\n" +
 	"\x04mark\x18\x01 \x01(\v2\x14.ringfence.peer.MarkR\x04mark\x12,\n" +
 	"\x06parent\x18\x02 \x01(\v2\x14.ringfence.peer.MarkR\x06parent\x12\x1f\n" +
@@ -1252,16 +1396,17 @@ const file_peer_proto_rawDesc = "" +
 	"partitions\x12\x1d\n" +
 	"\n" +
 	"usual_size\x18\b \x01(\rR\tusualSize\x12*\n" +
-	"\x05drops\x18\t \x03(\v2\x14.ringfence.peer.DropR\x05drops\"0\n" +
+	"\x05drops\x18\t \x03(\v2\x14.ringfence.peer.DropR\x05drops\x12\x19\n" +
+	"\bgrown_to\x18\n" +
+	" \x01(\rR\agrownTo\"0\n" +
 	"\x04Drop\x12\x12\n" +
 	"\x04rule\x18\x01 \x01(\tR\x04rule\x12\x14\n" +
 	"\x05epoch\x18\x02 \x01(\x04R\x05epoch\"U\n" +
 	"\fAnnouncement\x12+\n" +
 	"\x05epoch\x18\x01 \x01(\v2\x15.ringfence.peer.EpochR\x05epoch\x12\x18\n" +
-	"\adormant\x18\x02 \x01(\bR\adormant\"\xd3\x02\n" +
-	"\tHeartbeat\x12\x12\n" +
-	"\x04name\x18\x01 \x01(\tR\x04name\x12\x12\n" +
-	"\x04addr\x18\x02 \x01(\tR\x04addr\x12(\n" +
+	"\adormant\x18\x02 \x01(\bR\adormant\"\x95\x04\n" +
+	"\tHeartbeat\x12*\n" +
+	"\x04self\x18\x01 \x01(\v2\x16.ringfence.peer.MemberR\x04self\x12(\n" +
 	"\x04mark\x18\x03 \x01(\v2\x14.ringfence.peer.MarkR\x04mark\x12\x12\n" +
 	"\x04sent\x18\x04 \x01(\x03R\x04sent\x12\x12\n" +
 	"\x04echo\x18\x05 \x01(\x03R\x04echo\x12\x18\n" +
@@ -1272,9 +1417,19 @@ const file_peer_proto_rawDesc = "" +
 	"\tunreached\x18\t \x03(\x06R\tunreached\x12\x16\n" +
 	"\x06forget\x18\n" +
 	" \x03(\x06R\x06forget\x12\x17\n" +
-	"\aheir_of\x18\v \x03(\x06R\x06heirOf\x12\x12\n" +
-	"\x04zone\x18\f \x01(\tR\x04zone\x12\x1a\n" +
-	"\bdropping\x18\r \x03(\tR\bdropping\"\xe7\x01\n" +
+	"\aheir_of\x18\v \x03(\x06R\x06heirOf\x12\x1a\n" +
+	"\bdropping\x18\r \x03(\tR\bdropping\x12\x10\n" +
+	"\x03age\x18\x0e \x01(\x03R\x03age\x12\x18\n" +
+	"\aholders\x18\x0f \x01(\rR\aholders\x12!\n" +
+	"\ffill_percent\x18\x10 \x01(\rR\vfillPercent\x12\x18\n" +
+	"\acallers\x18\x11 \x01(\rR\acallers\x12!\n" +
+	"\fcallers_seen\x18\x12 \x01(\x04R\vcallersSeen\x12D\n" +
+	"\x0ecaller_changes\x18\x13 \x01(\v2\x1d.ringfence.peer.CallerChangesR\rcallerChanges\"w\n" +
+	"\rCallerChanges\x12\x12\n" +
+	"\x04from\x18\x01 \x01(\x04R\x04from\x12\x0e\n" +
+	"\x02to\x18\x02 \x01(\x04R\x02to\x12.\n" +
+	"\x06joined\x18\x03 \x03(\v2\x16.ringfence.peer.MemberR\x06joined\x12\x12\n" +
+	"\x04left\x18\x04 \x03(\x06R\x04left\"\xe7\x01\n" +
 	"\x06Ballot\x12*\n" +
 	"\x05after\x18\x01 \x01(\v2\x14.ringfence.peer.MarkR\x05after\x12\x14\n" +
 	"\x05round\x18\x02 \x01(\x04R\x05round\x12\x1a\n" +
@@ -1322,11 +1477,12 @@ const file_peer_proto_rawDesc = "" +
 	"\x04lost\x18\x02 \x01(\bR\x04lost\x12\x1d\n" +
 	"\n" +
 	"lost_after\x18\x03 \x01(\x12R\tlostAfter\x12\x17\n" +
-	"\alost_in\x18\x04 \x01(\x04R\x06lostIn\"~\n" +
+	"\alost_in\x18\x04 \x01(\x04R\x06lostIn\"\xa1\x01\n" +
 	"\x05Saved\x12\x18\n" +
 	"\adamaged\x18\x01 \x01(\bR\adamaged\x12+\n" +
 	"\x05epoch\x18\x02 \x01(\v2\x15.ringfence.peer.EpochR\x05epoch\x12.\n" +
-	"\x06legacy\x18\x03 \x01(\v2\x16.ringfence.peer.LegacyR\x06legacyB8Z6github.com/ringfence-go/ringfence/internal/peer/peerpbb\x06proto3"
+	"\x06legacy\x18\x03 \x01(\v2\x16.ringfence.peer.LegacyR\x06legacy\x12!\n" +
+	"\fhad_reserves\x18\x05 \x01(\bR\vhadReservesB8Z6github.com/ringfence-go/ringfence/internal/peer/peerpbb\x06proto3"
 
 var (
 	file_peer_proto_rawDescOnce sync.Once
@@ -1340,24 +1496,25 @@ func file_peer_proto_rawDescGZIP() []byte {
 	return file_peer_proto_rawDescData
 }
 
-var file_peer_proto_msgTypes = make([]protoimpl.MessageInfo, 16)
+var file_peer_proto_msgTypes = make([]protoimpl.MessageInfo, 17)
 var file_peer_proto_goTypes = []any{
-	(*Member)(nil),       // 0: ringfence.peer.Member
-	(*Mark)(nil),         // 1: ringfence.peer.Mark
-	(*Terms)(nil),        // 2: ringfence.peer.Terms
-	(*Epoch)(nil),        // 3: ringfence.peer.Epoch
-	(*Drop)(nil),         // 4: ringfence.peer.Drop
-	(*Announcement)(nil), // 5: ringfence.peer.Announcement
-	(*Heartbeat)(nil),    // 6: ringfence.peer.Heartbeat
-	(*Ballot)(nil),       // 7: ringfence.peer.Ballot
-	(*Legacy)(nil),       // 8: ringfence.peer.Legacy
-	(*Gap)(nil),          // 9: ringfence.peer.Gap
-	(*Coverage)(nil),     // 10: ringfence.peer.Coverage
-	(*Fetch)(nil),        // 11: ringfence.peer.Fetch
-	(*Chunk)(nil),        // 12: ringfence.peer.Chunk
-	(*SavedReplica)(nil), // 13: ringfence.peer.SavedReplica
-	(*SavedLocal)(nil),   // 14: ringfence.peer.SavedLocal
-	(*Saved)(nil),        // 15: ringfence.peer.Saved
+	(*Member)(nil),        // 0: ringfence.peer.Member
+	(*Mark)(nil),          // 1: ringfence.peer.Mark
+	(*Terms)(nil),         // 2: ringfence.peer.Terms
+	(*Epoch)(nil),         // 3: ringfence.peer.Epoch
+	(*Drop)(nil),          // 4: ringfence.peer.Drop
+	(*Announcement)(nil),  // 5: ringfence.peer.Announcement
+	(*Heartbeat)(nil),     // 6: ringfence.peer.Heartbeat
+	(*CallerChanges)(nil), // 7: ringfence.peer.CallerChanges
+	(*Ballot)(nil),        // 8: ringfence.peer.Ballot
+	(*Legacy)(nil),        // 9: ringfence.peer.Legacy
+	(*Gap)(nil),           // 10: ringfence.peer.Gap
+	(*Coverage)(nil),      // 11: ringfence.peer.Coverage
+	(*Fetch)(nil),         // 12: ringfence.peer.Fetch
+	(*Chunk)(nil),         // 13: ringfence.peer.Chunk
+	(*SavedReplica)(nil),  // 14: ringfence.peer.SavedReplica
+	(*SavedLocal)(nil),    // 15: ringfence.peer.SavedLocal
+	(*Saved)(nil),         // 16: ringfence.peer.Saved
 }
 var file_peer_proto_depIdxs = []int32{
 	1,  // 0: ringfence.peer.Epoch.mark:type_name -> ringfence.peer.Mark
@@ -1367,21 +1524,24 @@ var file_peer_proto_depIdxs = []int32{
 	2,  // 4: ringfence.peer.Epoch.partitions:type_name -> ringfence.peer.Terms
 	4,  // 5: ringfence.peer.Epoch.drops:type_name -> ringfence.peer.Drop
 	3,  // 6: ringfence.peer.Announcement.epoch:type_name -> ringfence.peer.Epoch
-	1,  // 7: ringfence.peer.Heartbeat.mark:type_name -> ringfence.peer.Mark
-	1,  // 8: ringfence.peer.Ballot.after:type_name -> ringfence.peer.Mark
-	3,  // 9: ringfence.peer.Ballot.value:type_name -> ringfence.peer.Epoch
-	9,  // 10: ringfence.peer.Coverage.gaps:type_name -> ringfence.peer.Gap
-	10, // 11: ringfence.peer.Chunk.coverage:type_name -> ringfence.peer.Coverage
-	8,  // 12: ringfence.peer.Chunk.legacy:type_name -> ringfence.peer.Legacy
-	10, // 13: ringfence.peer.SavedReplica.coverage:type_name -> ringfence.peer.Coverage
-	1,  // 14: ringfence.peer.SavedReplica.mark:type_name -> ringfence.peer.Mark
-	3,  // 15: ringfence.peer.Saved.epoch:type_name -> ringfence.peer.Epoch
-	8,  // 16: ringfence.peer.Saved.legacy:type_name -> ringfence.peer.Legacy
-	17, // [17:17] is the sub-list for method output_type
-	17, // [17:17] is the sub-list for method input_type
-	17, // [17:17] is the sub-list for extension type_name
-	17, // [17:17] is the sub-list for extension extendee
-	0,  // [0:17] is the sub-list for field type_name
+	0,  // 7: ringfence.peer.Heartbeat.self:type_name -> ringfence.peer.Member
+	1,  // 8: ringfence.peer.Heartbeat.mark:type_name -> ringfence.peer.Mark
+	7,  // 9: ringfence.peer.Heartbeat.caller_changes:type_name -> ringfence.peer.CallerChanges
+	0,  // 10: ringfence.peer.CallerChanges.joined:type_name -> ringfence.peer.Member
+	1,  // 11: ringfence.peer.Ballot.after:type_name -> ringfence.peer.Mark
+	3,  // 12: ringfence.peer.Ballot.value:type_name -> ringfence.peer.Epoch
+	10, // 13: ringfence.peer.Coverage.gaps:type_name -> ringfence.peer.Gap
+	11, // 14: ringfence.peer.Chunk.coverage:type_name -> ringfence.peer.Coverage
+	9,  // 15: ringfence.peer.Chunk.legacy:type_name -> ringfence.peer.Legacy
+	11, // 16: ringfence.peer.SavedReplica.coverage:type_name -> ringfence.peer.Coverage
+	1,  // 17: ringfence.peer.SavedReplica.mark:type_name -> ringfence.peer.Mark
+	3,  // 18: ringfence.peer.Saved.epoch:type_name -> ringfence.peer.Epoch
+	9,  // 19: ringfence.peer.Saved.legacy:type_name -> ringfence.peer.Legacy
+	20, // [20:20] is the sub-list for method output_type
+	20, // [20:20] is the sub-list for method input_type
+	20, // [20:20] is the sub-list for extension type_name
+	20, // [20:20] is the sub-list for extension extendee
+	0,  // [0:20] is the sub-list for field type_name
 }
 
 func init() { file_peer_proto_init() }
@@ -1395,7 +1555,7 @@ func file_peer_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_peer_proto_rawDesc), len(file_peer_proto_rawDesc)),
 			NumEnums:      0,
-			NumMessages:   16,
+			NumMessages:   17,
 			NumExtensions: 0,
 			NumServices:   0,
 		},

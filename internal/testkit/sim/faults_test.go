@@ -9,14 +9,17 @@ import (
 	"github.com/ringfence-go/ringfence/window"
 )
 
-const maxNodes = 9
+const maxNodes = 30
+
+// anySize is small more often than not: faults then meet the same copies.
+func (w *world) anySize() int { return 1 + w.random.IntN(pick(w, []int{5, 9, 9, 9, maxNodes})) }
 
 // gentleRun keeps to what promise 3 covers: joins and leaves at will, and one
 // fault at a time. Nothing may be late or degraded.
 func gentleRun(seed uint64) *world {
 	w := newWorld(seed, 11)
 	w.zoneCount = pick(w, []int{0, 0, 2, 3, 3})
-	if !w.found(1+w.random.IntN(maxNodes), pick(w, []time.Duration{0, 100 * ms, 3 * sec})) {
+	if !w.found(w.anySize(), pick(w, []time.Duration{0, 100 * ms, 3 * sec})) {
 		return w
 	}
 	w.startLoad()
@@ -117,7 +120,7 @@ func wildRun(seed uint64) *world {
 	w := newWorld(seed, 11)
 	w.zoneCount = pick(w, []int{0, 0, 2, 3, 3})
 	w.load.wild = true
-	size := 1 + w.random.IntN(maxNodes)
+	size := w.anySize()
 	if !w.found(size, pick(w, []time.Duration{0, 2 * sec})) {
 		return w
 	}

@@ -33,12 +33,16 @@ func TestMissingSafeguardsAreCaught(t *testing.T) {
 		"writing before answering": {
 			{"protocol/journal.go", "	p.core.cfg.Journal.Append(j.Now, j.Entries)", "if j.Now%50_000 > 10_000 {\nreturn\n}\np.core.cfg.Journal.Append(j.Now, j.Entries)"},
 		},
+		"the rule that callers have no vote": {
+			{"cluster/fork.go", "!c.fleet.hadReserves || c.cfg.Alone", "true"},
+		},
 		"the lease": {
 			{"replica/commit.go", "(r.term.Backup == 0 || leased)", "true"},
 		},
 	} {
 		t.Run(name, func(t *testing.T) {
-			output, err := exec.Command("go", "test", "-overlay", overlay(t, edits), "-run", "TestWild", "-seeds", "3000", "-until", overLimit).CombinedOutput()
+			runs := map[bool]string{false: "TestWild", true: "TestFleet"}[edits[0].file == "cluster/fork.go"]
+			output, err := exec.Command("go", "test", "-overlay", overlay(t, edits), "-run", runs, "-seeds", "3000", "-until", overLimit).CombinedOutput()
 			require.Error(t, err)
 			assert.Regexp(t, overLimit, string(output))
 			t.Log(string(output))

@@ -1,6 +1,7 @@
 package sim
 
 import (
+	"cmp"
 	"fmt"
 	"slices"
 	"time"
@@ -51,12 +52,12 @@ func (w *world) newHost() string {
 func (w *world) start(name, addr string) *node {
 	predecessor := w.at(addr)
 	n := &node{
-		Member: cluster.Member{ID: peer.ID(w.random.Uint64() | 1), Name: name, Addr: addr, Zone: w.zones[addr]}, world: w,
+		Member: cluster.Member{ID: peer.ID(w.random.Uint64() | 1), Name: name, Addr: addr, Zone: w.zones[addr], CallOnly: w.callOnly[addr]}, world: w,
 		offset: peer.Now{Timers: window.Span(w.between(sec, time.Hour)), Windows: window.Span(w.between(sec, 1000*time.Hour))},
 		rate:   1 + maxDrift*(2*w.random.Float64()-1),
 	}
-	cfg := protocol.Config{MaxBytes: 1 << 30, Config: cluster.Config{
-		Self: n.Member, Partitions: w.partitions, Timeout: 3 * window.Second, ClusterID: w.random.Uint64N(1 << 40), Seed: w.random.Uint64(),
+	cfg := protocol.Config{MaxBytes: cmp.Or(w.maxBytes, 1<<30), Config: cluster.Config{
+		HasFolder: w.disks, Self: n.Member, Partitions: w.partitions, Timeout: 3 * window.Second, ClusterID: w.random.Uint64N(1 << 40), Seed: w.random.Uint64(),
 	}}
 	if n.machine = n.ID; w.disks {
 		cfg.Journal = n

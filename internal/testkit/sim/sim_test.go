@@ -19,16 +19,18 @@ import (
 )
 
 var (
-	seeds    = flag.Uint64("seeds", 150, "how many seeds each of TestGentle and TestWild runs")
+	seeds    = flag.Uint64("seeds", 150, "how many seeds TestGentle and TestWild run, and TestFleet a third of")
 	onlySeed = flag.Uint64("seed", 0, "run this seed alone, and print its log")
 	until    = flag.String("until", "", "stop at the first seed whose failure matches this pattern")
 	large    = flag.Int("nodes", 20, "the size of the cluster in TestLarge")
 )
 
-func TestGentle(t *testing.T) { runSeeds(t, gentleRun) }
-func TestWild(t *testing.T)   { runSeeds(t, wildRun) }
+func TestGentle(t *testing.T) { runSeeds(t, gentleRun, 1) }
+func TestWild(t *testing.T)   { runSeeds(t, wildRun, 1) }
 
-func runSeeds(t *testing.T, run func(seed uint64) *world) {
+// runSeeds runs one in so many of the seeds that were asked for.
+func runSeeds(t *testing.T, run func(seed uint64) *world, oneIn uint64) {
+	total := *seeds / oneIn
 	if *onlySeed != 0 {
 		requireClean(t, run(*onlySeed))
 		return
@@ -41,7 +43,7 @@ func runSeeds(t *testing.T, run func(seed uint64) *world) {
 	sought := regexp.MustCompile(*until)
 	for range runtime.GOMAXPROCS(0) {
 		workers.Go(func() {
-			for seed := next.Add(1); seed <= *seeds && !found.Load(); seed = next.Add(1) {
+			for seed := next.Add(1); seed <= total && !found.Load(); seed = next.Add(1) {
 				w := run(seed)
 				if err := errors.Join(w.errs...); err != nil {
 					failure := fmt.Sprintf("%.300v", err)
@@ -57,8 +59,8 @@ func runSeeds(t *testing.T, run func(seed uint64) *world) {
 		})
 	}
 	workers.Wait()
-	t.Logf("%d of %d runs left the promises' conditions, and were checked only once healed", conceded.Load(), *seeds)
-	assert.LessOrEqual(t, conceded.Load(), *seeds/4, "too few runs check anything")
+	t.Logf("%d of %d runs left the promises' conditions, and were checked only once healed", conceded.Load(), total)
+	assert.LessOrEqual(t, conceded.Load(), total/4, "too few runs check anything")
 }
 
 func requireClean(t *testing.T, w *world) {
@@ -86,7 +88,7 @@ func TestLarge(t *testing.T) {
 		(*node).leave,
 		func(*node) { w.join() },
 	} {
-		fault(w.running()[0])
+		fault(w.holders()[0])
 		w.mustSettle(15*sec, "a fault")
 	}
 	spendRest()

@@ -55,6 +55,8 @@ type world struct {
 	damage     bool // some journal was damaged
 	hosts      int
 	zones      map[string]string // by host
+	callOnly   map[string]bool   // by host
+	maxBytes   int64
 	zoneCount  int
 	local      localLoad
 	network    network
@@ -73,7 +75,7 @@ type world struct {
 func newWorld(seed uint64, partitions int) *world {
 	w := &world{
 		random: rand.New(rand.NewPCG(seed, 0)), partitions: partitions, byID: map[peer.ID]*node{},
-		epochs: map[cluster.Mark]*cluster.Epoch{}, trace: xxhash.New(), zones: map[string]string{},
+		epochs: map[cluster.Mark]*cluster.Epoch{}, trace: xxhash.New(), zones: map[string]string{}, callOnly: map[string]bool{},
 	}
 	w.disks = seed%2 == 0
 	w.network = network{cuts: map[route]bool{}, streams: map[[2]peer.ID]*stream{}, delay: w.between(100*time.Microsecond, 5*ms)}
@@ -171,7 +173,7 @@ func (w *world) settled() bool {
 	running := w.running()
 	return !slices.ContainsFunc(running, func(n *node) bool {
 		s := n.core.Status()
-		return !s.Settled || !s.Ready || len(s.Live) != len(running) || n.frozen || n.leaveBy > 0
+		return !s.Settled || !s.Ready || len(s.Live)+len(n.core.Callers()) != len(running) || n.frozen || n.leaveBy > 0
 	})
 }
 

@@ -7,7 +7,8 @@ import (
 	"fmt"
 	"io"
 	"regexp"
-	"runtime/debug"
+
+	"github.com/ringfence-go/ringfence/internal/version"
 
 	"github.com/alecthomas/kong"
 
@@ -59,7 +60,7 @@ func Run(ctx context.Context, args []string, streams Streams) (code int) {
 	}()
 	parser := kong.Must(&commands{},
 		kong.Name("limiterd"), kong.Description(description), kong.DefaultEnvars("LIMITERD"),
-		kong.Vars{"version": fmt.Sprintf("limiterd %s (peer protocol %d)", version(), peer.Version)},
+		kong.Vars{"version": fmt.Sprintf("limiterd %s (peer protocol %d)", version.String(), peer.Version)},
 		kong.Writers(streams.Out, streams.Err), kong.Exit(func(code int) { panic(exit(code)) }),
 		kong.ConfigureHelp(kong.HelpOptions{Compact: true, WrapUpperBound: 110}),
 		kong.Groups{"remote": "On a running cluster:"},
@@ -82,17 +83,4 @@ func Run(ctx context.Context, args []string, streams Streams) (code int) {
 		return 1
 	}
 	return 0
-}
-
-// release is set by the linker in release archives.
-var release string
-
-func version() string {
-	if release != "" {
-		return release
-	}
-	if info, ok := debug.ReadBuildInfo(); ok && info.Main.Version != "" && info.Main.Version != "(devel)" {
-		return info.Main.Version
-	}
-	return "devel"
 }

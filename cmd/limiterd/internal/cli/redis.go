@@ -9,6 +9,8 @@ import (
 	"strings"
 	"time"
 
+	"github.com/ringfence-go/ringfence/internal/version"
+
 	"github.com/redis/go-redis/v9"
 	"github.com/redis/go-redis/v9/logging"
 
@@ -80,7 +82,7 @@ func (c *serveCommand) startRedis(ctx context.Context, rules []ringfence.Rule, l
 func (b redisBackend) Status() node.Status { return b.status(b.Failure()) }
 
 func (b redisBackend) status(failure error) node.Status {
-	s := node.Status{Name: b.name, Ready: true, Answering: true, Settled: failure == nil, Members: []node.Member{{Name: b.name}}}
+	s := node.Status{Name: b.name, Ready: true, Answering: true, Settled: failure == nil, Members: []node.Member{{Name: b.name, Version: version.String(), Holder: true}}}
 	if failure != nil {
 		s.Waiting = "answers are degraded, as Redis fails: " + failure.Error()
 	}

@@ -50,6 +50,8 @@ type clusterFlags struct {
 	Name         string        `help:"Unique in the cluster. Default: the advertised address."`
 	Zone         string        `placeholder:"NAME" help:"What this node fails with. A key's two copies are in different zones."`
 	Cluster      string        `placeholder:"NAME" help:"Nodes of different names never join."`
+	Holders      int           `default:"5" placeholder:"N" help:"How many members hold counts, at least. The rest call those. Default: ${default}."`
+	CallOnly     bool          `help:"Never hold counts."`
 	SecretFile   string        `placeholder:"FILE" help:"The cluster secret, which encrypts gossip and gives peers mutual TLS."`
 	DataDir      string        `default:"limiterd-data" placeholder:"DIR" help:"A journal, in a folder per node, so that counts outlast a crash or a restart of the whole cluster. Empty for none. Default: ${default}."`
 	LeaveTimeout time.Duration `default:"15s" help:"How long a stopping node may take to hand its counts over."`
@@ -159,7 +161,8 @@ func (c *serveCommand) logger(streams Streams) *slog.Logger {
 func (c *serveCommand) startNode(ctx context.Context, rules []ringfence.Rule, logger *slog.Logger) (backend, error) {
 	f := c.Cluster
 	cfg := node.Config{
-		Rules: rules, Bind: f.Bind, Advertise: f.Advertise, Expect: f.Expect, Name: f.Name, Zone: f.Zone, Cluster: f.Cluster, LeaveTimeout: f.LeaveTimeout,
+		Rules: rules, Bind: f.Bind, Advertise: f.Advertise, Expect: f.Expect, Name: f.Name, Zone: f.Zone, Cluster: f.Cluster,
+		Holders: f.Holders, CallOnly: f.CallOnly, LeaveTimeout: f.LeaveTimeout,
 		DataDir: f.DataDir, Timeout: c.Timeout, MaxMemory: int64(c.MaxMemory), Logger: logger,
 	}
 	for _, seeds := range f.Join {

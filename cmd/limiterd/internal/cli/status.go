@@ -7,6 +7,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"maps"
 	"slices"
 	"text/tabwriter"
 
@@ -19,6 +20,7 @@ import (
 
 type statusCommand struct {
 	Remote remoteFlags `embed:""`
+	All    bool        `env:"-" help:"List every caller, however many there are."`
 	Ready  bool        `env:"-" help:"Only exit 0 if the node is ready, and 1 if not. Needs no token."`
 }
 
@@ -42,7 +44,7 @@ func (c *statusCommand) Run(ctx context.Context, streams Streams) error {
 	if c.Remote.JSON {
 		err = json.NewEncoder(streams.Out).Encode(o.Nodes[0].Status)
 	} else {
-		err = printStatus(streams.Out, o)
+		err = printStatus(streams.Out, o, c.All)
 	}
 	if err == nil && len(o.Problems) > 0 {
 		return errUnwell
@@ -57,16 +59,34 @@ func (*statusCommand) Help() string {
 	return "Exits 3 if answers are degraded: counts are lost, memory is short, or the node has no majority."
 }
 
-func printStatus(out io.Writer, o server.Overview) error {
+// mostCallersListed keeps the status on one screen.
+const mostCallersListed = 10
+
+func printStatus(out io.Writer, o server.Overview, all bool) error {
 	printHeadline(out, o)
+	here, reports := o.Nodes[0].Status, map[string]node.Status{}
+	for _, r := range o.Nodes {
+		reports[r.Status.Name] = r.Status
+	}
 	w := tabwriter.NewWriter(out, 0, 0, 2, ' ', 0)
-	fmt.Fprintln(w, "\nNAME\tADDRESS\tZONE\tRING\tKEYS\tMEMORY")
-	for _, m := range slices.Concat(o.Nodes[0].Status.Members, o.Nodes[0].Status.Absent) {
-		holds := "-\tout of reach"
-		if i := slices.IndexFunc(o.Nodes, func(r node.Report) bool { return r.Status.Name == m.Name }); i >= 0 {
-			holds = fmt.Sprintf("%d\t%s", o.Nodes[i].Status.Keys, humanize.IBytes(uint64(o.Nodes[i].Status.MemoryBytes)))
+	fmt.Fprintln(w, "\nNAME\tADDRESS\tZONE\tVERSION\tRING\tKEYS\tMEMORY")
+	groups, listed := map[string]int{}, all || countCallers(here) <= mostCallersListed
+	for _, m := range slices.Concat(here.Members, here.Absent) {
+		kind, share, holds := cmp.Or(m.Zone, "-")+"\t"+cmp.Or(m.Version, "-"), "caller", "-\tout of reach"
+		if m.Holder {
+			share = fmt.Sprintf("%.0f%%", 100*float64(m.Owns)/ring.Partitions)
 		}
-		fmt.Fprintf(w, "%s\t%s\t%s\t%.0f%%\t%s\n", m.Name, m.Addr, cmp.Or(m.Zone, "-"), 100*float64(m.Owns)/ring.Partitions, holds)
+		if s, answered := reports[m.Name]; answered {
+			holds = fmt.Sprintf("%d\t%s", s.Keys, humanize.IBytes(uint64(s.MemoryBytes)))
+		}
+		if m.Holder || listed {
+			fmt.Fprintf(w, "%s\t%s\t%s\t%s\t%s\n", m.Name, m.Addr, kind, share, holds)
+		} else {
+			groups[kind]++
+		}
+	}
+	for _, kind := range slices.Sorted(maps.Keys(groups)) {
+		fmt.Fprintf(w, "%d callers\t(see --all)\t%s\t\t\n", groups[kind], kind)
 	}
 	if len(o.Memory) > 0 {
 		fmt.Fprintln(w, "\nRULE\tMEMORY")
@@ -84,8 +104,21 @@ func printHeadline(out io.Writer, o server.Overview) {
 	} else if here.Waiting != "" {
 		state = "waiting"
 	}
-	fmt.Fprintf(out, "Epoch %d, %d live: %s\n", here.Epoch, len(here.Members), state)
+	live := fmt.Sprint(len(here.Members), " live")
+	if callers := countCallers(here); callers > 0 {
+		live += fmt.Sprintf(", of which %d hold counts", len(here.Members)-callers)
+	}
+	fmt.Fprintf(out, "Epoch %d, %s: %s\n", here.Epoch, live, state)
 	for _, problem := range o.Problems {
 		fmt.Fprintln(out, problem)
 	}
+}
+
+func countCallers(s node.Status) (callers int) {
+	for _, m := range s.Members {
+		if !m.Holder {
+			callers++
+		}
+	}
+	return callers
 }

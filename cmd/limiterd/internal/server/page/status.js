@@ -62,11 +62,20 @@ function showMembers({ nodes, problems }) {
   const row = (member, absent) => {
     const status = nodes.find((n) => n.status.name === member.name)?.status;
     return element("tr", {},
-      cell(member.name, absent ? element("span", { className: "denied" }, " (out of reach)") : ""), cell(member.addr), cell(member.zone),
+      cell(member.name, absent ? element("span", { className: "denied" }, " (out of reach)") : ""), cell(member.addr), cell(member.zone), cell(member.version),
       cell(element("progress", { max: partitions, value: member.owns }), `${count(100 * member.owns / partitions)}%`),
       numberCell(status ? count(status.keys) : "?"), numberCell(status ? size(status.memory_bytes) : "?"));
   };
-  $("members").replaceChildren(...here.members.toSorted(byName).map((m) => row(m, false)), ...(here.absent ?? []).map((m) => row(m, true)));
+  $("members").replaceChildren(...here.members.filter((m) => m.holder).toSorted(byName).map((m) => row(m, false)), ...(here.absent ?? []).map((m) => row(m, true)));
+  showCallers(here.members.filter((m) => !m.holder), new Set(nodes.map((n) => n.status.name)));
+}
+
+function showCallers(callers, answered) {
+  const zones = [...Map.groupBy(callers.filter((m) => m.zone), (m) => m.zone)].map(([zone, members]) => `${members.length} in ${zone}`);
+  $("caller-count").closest("details").hidden = !callers.length;
+  $("caller-count").textContent = [`Callers: ${count(callers.length)}`, ...zones].join(" · ");
+  $("callers").replaceChildren(...callers.toSorted(byName).map((m) => element("tr", {},
+    cell(m.name, answered.has(m.name) ? "" : element("span", { className: "denied" }, " (no answer)")), cell(m.addr), cell(m.zone), cell(m.version))));
 }
 
 function showMemory(uses) {

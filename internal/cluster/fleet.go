@@ -1,0 +1,143 @@
+package cluster
+
+import (
+	"maps"
+	"slices"
+	"strings"
+
+	"github.com/ringfence-go/ringfence/internal/peer/peerpb"
+)
+
+// maxCallerChanges is how far a holder can bring a caller's list up to date, short of sending all of it.
+const maxCallerChanges = 256
+
+// A fleet is the members beyond the roster. Each holder hears from all of them, and each
+// of them follows one holder's list, so nobody needs a mesh to know who is there.
+type fleet struct {
+	// version counts the changes to this node's own list, of which changes has the last.
+	version uint64
+	changes []callerChange
+	// These count its own callers, and those of them that could be holders. One that has
+	// just fallen silent still counts: it may be on the other side of a split.
+	own, reserves int
+
+	// followed is source's list as of followedAt.
+	followed   map[ID]Member
+	source     ID
+	followedAt uint64
+
+	// size and hadReserves stay as they were while this node is cut off.
+	size        int
+	hadReserves bool
+}
+
+type callerChange struct {
+	Member
+	left bool
+}
+
+func (f *fleet) list(p *contact, listed bool) {
+	if p.listed != listed {
+		p.listed, f.version = listed, f.version+1
+		f.changes = append(f.changes[max(0, len(f.changes)+1-maxCallerChanges):], callerChange{p.Member, !listed})
+	}
+}
+
+func (c *State) updateFleet() {
+	f, isHolder := &c.fleet, c.epoch.Has(c.self.ID)
+	f.own, f.reserves = 0, 0
+	size, reserves := 0, c.calling && !c.self.CallOnly
+	for _, p := range c.order {
+		calls := isHolder && p.last.calling && !p.last.leaving && !p.refused() && !c.epoch.Has(p.ID)
+		if f.list(p, calls && !c.suspects(p)); calls && c.now-p.heardAt < peerLinger {
+			if f.own++; !p.CallOnly {
+				f.reserves++
+			}
+		}
+		if c.reaches(p) && (c.cutOffAt != 0 || c.epoch.Has(p.ID)) {
+			size, reserves = max(size, p.last.callers), reserves || p.last.hasReserves
+		}
+	}
+	if size, reserves = max(size, f.own), reserves || f.reserves > 0; c.cutOffAt == 0 && c.epoch != nil && !c.dormant {
+		f.size, f.hadReserves = size, reserves
+	} else {
+		f.size, f.hadReserves = max(f.size, size), f.hadReserves || reserves
+	}
+}
+
+// listSource is the holder whose list of callers this node follows, or zero.
+func (c *State) listSource() ID {
+	if c.epoch == nil || c.epoch.Has(c.self.ID) {
+		return 0
+	}
+	return c.findRelay()
+}
+
+// callersSince is nil if there is nothing new.
+func (c *State) callersSince(version uint64) *peerpb.CallerChanges {
+	f := &c.fleet
+	if version == f.version || !c.epoch.Has(c.self.ID) {
+		return nil
+	}
+	m := &peerpb.CallerChanges{To: f.version}
+	if behind := f.version - version; version > 0 && behind <= uint64(len(f.changes)) {
+		m.From = version
+		seen := map[ID]bool{}
+		for _, change := range slices.Backward(f.changes[len(f.changes)-int(behind):]) {
+			if !seen[change.ID] && change.left {
+				m.Left = append(m.Left, uint64(change.ID))
+			} else if !seen[change.ID] {
+				m.Joined = append(m.Joined, change.proto(false))
+			}
+			seen[change.ID] = true
+		}
+		return m
+	}
+	for _, p := range c.order {
+		if p.listed {
+			m.Joined = append(m.Joined, p.proto(false))
+		}
+	}
+	return m
+}
+
+func (f *fleet) follow(from ID, m *peerpb.CallerChanges) {
+	if m.GetFrom() == 0 {
+		f.followed, f.source = map[ID]Member{}, from
+	} else if from != f.source || m.GetFrom() > f.followedAt {
+		return
+	}
+	f.followedAt = m.GetTo()
+	for _, joined := range m.GetJoined() {
+		if len(f.followed) < maxContacts {
+			f.followed[ID(joined.GetId())] = memberOf(joined)
+		}
+	}
+	for _, id := range m.GetLeft() {
+		delete(f.followed, ID(id))
+	}
+}
+
+// Callers lists the members that hold no counts, by name.
+func (c *State) Callers() (callers []Member) {
+	if c.epoch.Has(c.self.ID) {
+		for _, p := range c.order {
+			if p.listed {
+				callers = append(callers, p.Member)
+			}
+		}
+	} else if c.calling {
+		callers = append(slices.DeleteFunc(c.followedCallers(), func(m Member) bool { return m.ID == c.self.ID }), c.self)
+	}
+	slices.SortStableFunc(callers, func(a, b Member) int { return strings.Compare(a.Name, b.Name) })
+	return callers
+}
+
+func (c *State) followedCallers() (callers []Member) {
+	for _, id := range slices.Sorted(maps.Keys(c.fleet.followed)) {
+		if !c.epoch.Has(id) {
+			callers = append(callers, c.fleet.followed[id])
+		}
+	}
+	return callers
+}

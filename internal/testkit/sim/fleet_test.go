@@ -1,0 +1,191 @@
+package sim
+
+import (
+	"fmt"
+	"slices"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"github.com/ringfence-go/ringfence"
+	"github.com/ringfence-go/ringfence/internal/peer"
+	"github.com/ringfence-go/ringfence/internal/testkit/invariant"
+	"github.com/ringfence-go/ringfence/ring"
+)
+
+func TestFleet(t *testing.T) { runSeeds(t, fleetRun, 3) }
+
+func (w *world) holders() []*node {
+	return slices.DeleteFunc(w.running(), func(n *node) bool { return !n.core.Epoch().Has(n.ID) })
+}
+
+func (w *world) callers() []*node {
+	return slices.DeleteFunc(w.running(), func(n *node) bool { return n.core.Epoch().Has(n.ID) })
+}
+
+func (w *world) joinToCall() *node {
+	host := w.newHost()
+	w.callOnly[host] = true
+	return w.start(host, host)
+}
+
+// fleetRun splits a fleet anywhere, kills any part of it, or both, for longer than a minority
+// waits to go on. At most one side may be exact. After a kill alone, the rest must mend itself.
+func fleetRun(seed uint64) *world {
+	w := newWorld(seed, 11)
+	w.load.wild, w.zoneCount = true, pick(w, []int{0, 0, 3})
+	if !w.found(7+w.random.IntN(maxNodes-8), pick(w, []time.Duration{0, 2 * sec})) {
+		return w
+	}
+	for range w.random.IntN(3) {
+		w.joinToCall()
+	}
+	w.startLoad()
+	w.startLocal()
+	spendRest := w.spendIdleKeys(10)
+	w.run(2 * sec)
+	nodes := w.running()
+	w.random.Shuffle(len(nodes), func(i, j int) { nodes[i], nodes[j] = nodes[j], nodes[i] })
+	splits, kills := w.chance(0.7), w.chance(0.4)
+	split := func() {
+		if side := 1 + w.random.IntN(len(nodes)-1); splits {
+			w.split(nodes[:side], nodes[side:])
+		}
+	}
+	kill := func() {
+		spared := pick(w, slices.DeleteFunc(w.callers(), func(n *node) bool { return n.CallOnly }))
+		ofHolders, ofCallers := pick(w, []float64{0.6, 1}), pick(w, []float64{0, 0.3, 0.8})
+		for _, n := range nodes {
+			if odds := map[bool]float64{true: ofHolders, false: ofCallers}[n.core.Epoch().Has(n.ID)]; (kills || !splits) && n != spared && w.chance(odds) {
+				n.crash(false)
+			}
+		}
+	}
+	first, second := kill, split
+	if w.chance(0.5) {
+		first, second = split, kill
+	}
+	first()
+	w.run(pick(w, []time.Duration{0, w.between(0, sec)}))
+	second()
+	if w.run(w.between(7*sec, 10*sec)); !splits {
+		w.mustSettle(5*sec, "a mass kill")
+	}
+	w.drain()
+	w.check(0, w.now, invariant.Report.Safe)
+	if !w.oneHistory() {
+		w.failf("two sides went on")
+	}
+	w.endFaults()
+	if w.mustSettle(15*sec, "the faults ended") {
+		spendRest()
+		w.drain()
+		w.check(0, w.now, invariant.Report.Safe)
+		w.checkExactAgain()
+	}
+	return w
+}
+
+func fleetOf(t *testing.T, size, zones int) *world {
+	w := newWorld(1, ring.Partitions)
+	w.zoneCount = zones
+	require.True(t, w.found(size, 0), w.log)
+	return w
+}
+
+func TestCallersComeAndGoWithoutAnEpoch(t *testing.T) {
+	w := fleetOf(t, 5, 0)
+	epochs := len(w.epochs)
+	w.startLoad()
+	for i := range 10 {
+		n := w.join()
+		require.True(t, w.runUntil(sec, func() bool { return n.core.Status().Ready }))
+		if i%3 == 1 {
+			n.leave()
+		} else if i%3 == 2 {
+			n.crash(i == 2)
+		}
+		w.mustSettle(3*sec, "a caller's change")
+	}
+	w.run(6 * sec)
+	assert.Len(t, w.epochs, epochs)
+	for _, n := range w.callers() {
+		assert.Len(t, n.links, 5)
+		assert.Zero(t, n.core.Status().Keys)
+	}
+	requireClean(t, w)
+}
+
+func TestRollingDeployMovesEachCopyOnce(t *testing.T) {
+	w, moves := fleetOf(t, 30, 3), 0
+	w.startLoad()
+	old := w.running()
+	for batch := range slices.Chunk(old, 8) {
+		for range batch {
+			w.join()
+		}
+		w.mustSettle(15*sec, "a surge")
+		for _, n := range batch {
+			n.leave()
+		}
+		w.mustSettle(15*sec, "leaving")
+	}
+	for p := range ring.Partitions {
+		held := map[peer.ID]bool{}
+		for _, e := range w.epochs {
+			held[e.Term(p).Owner], held[e.Term(p).Backup] = true, true
+		}
+		moves += len(held) - 2
+	}
+	assert.LessOrEqual(t, moves, 3*ring.Partitions)
+	assert.Len(t, zonesOf(w.holders()), 3)
+	w.drain()
+	w.check(0, 50*ms, invariant.Report.Exact)
+	requireClean(t, w)
+}
+
+func TestHoldersSpreadToAZoneThatComesLater(t *testing.T) {
+	w := fleetOf(t, 6, 1)
+	w.zoneCount = 3
+	for len(zonesOf(w.running())) < 3 {
+		w.join()
+	}
+	w.mustSettle(15*sec, "joining")
+	assert.Len(t, zonesOf(w.holders()), 3)
+	assert.Len(t, w.holders(), 5)
+	requireClean(t, w)
+}
+
+func TestSharesDivideByAllMembers(t *testing.T) {
+	w, r := settledWorld(t, 20), hourly(100, ringfence.Share)
+	w.run(sec)
+	for i := range w.nodes {
+		w.split(w.nodes[i:i+1], w.nodes[i+1:])
+	}
+	w.run(8 * sec)
+	for _, n := range w.nodes {
+		admitted, _ := n.burst(r, "k", 30, 1)
+		assert.Equal(t, 5, admitted)
+	}
+}
+
+func TestHoldersAreAddedBeforeMemoryRunsShort(t *testing.T) {
+	w := newWorld(1, ring.Partitions)
+	w.maxBytes = 4 << 20
+	require.True(t, w.found(20, 0))
+	r := hourly(1, ringfence.Deny)
+	for batch := range 60 { // which five could not hold
+		for i := range 200 {
+			pick(w, w.nodes).call(r, fmt.Sprint(batch, "/", i, strings.Repeat(".", 1000)), 1)
+		}
+		w.load.patience = sec
+		w.run(100 * ms)
+	}
+	w.mustSettle(15*sec, "growing")
+	assert.Equal(t, 12_000, invariant.Tally(r.history).Admitted)
+	assert.Greater(t, len(w.holders()), 10)
+	requireClean(t, w)
+}
