@@ -4,10 +4,7 @@ import (
 	"cmp"
 	"fmt"
 	"os"
-	"strconv"
-	"strings"
 	"testing"
-	"time"
 
 	"github.com/ringfence-go/ringfence"
 	"github.com/ringfence-go/ringfence/node"
@@ -21,7 +18,7 @@ type benchCase struct {
 func cases() []benchCase {
 	return []benchCase{
 		{"cluster", cluster}, {"fixed-rate", fixedRate}, {"hot-key", hotKey}, {"exhausted", exhausted}, {"one-caller", oneCaller},
-		{"local", local}, {"journal", journal}, {"nodes", nodes}, {"memory", memory}, {"size", size},
+		{"local", local}, {"journal", journal}, {"nodes", nodes}, {"arrival", arrival}, {"idle", idle}, {"memory", memory}, {"size", size},
 	}
 }
 
@@ -99,32 +96,4 @@ func journal(b *bench) {
 	b.compare("With a journal: 512 callers, 10,000 keys", busy(), b.embedded(3), b.embeddedAs("The same, with a journal", 3, node.Config{DataDir: dir}))
 	b.compare("With a journal: in process, one caller, 10,000 keys", load{Limit: roomy(), Callers: 1, Keys: 10_000, TimeEvery: 1024},
 		b.single("Ringfence, a single node", ringfence.Global), contender{name: "The same, with a journal", allow: allowOn(b.startNode(node.Config{DataDir: dir}))})
-}
-
-func loopbackBytes() int {
-	_, counters, _ := strings.Cut(string(must(os.ReadFile("/proc/net/dev"))), "lo:")
-	return must(strconv.Atoi(strings.Fields(counters)[0]))
-}
-
-func nodes(b *bench) {
-	b.within(func(b *bench) {
-		ten := b.embedded(10)
-		busier := ten
-		busier.name, busier.drive = "The same, with as many callers a node as the 3 have", func(l load) (*sample, error) {
-			l.Callers = l.Callers * 10 / 3
-			return drive(b.ctx, l, ten.allow)
-		}
-		b.compare("10 nodes against 3: 512 callers, 10,000 keys", busy(), b.embedded(3), ten, busier)
-	})
-	fmt.Print("\n| Idle cluster | CPU per node | Traffic sent per node |\n|---|--:|--:|\n")
-	for _, size := range []int{3, 10} {
-		b.within(func(b *bench) {
-			b.embedded(size)
-			time.Sleep(b.duration)
-			idle, cpu, sent := 5*b.duration, cpuTime(nil), loopbackBytes()
-			time.Sleep(idle)
-			perNode := idle.Seconds() * float64(size)
-			fmt.Printf("| %d nodes | %.2f%% of a core | %.1f KB/s |\n", size, 100*(cpuTime(nil)-cpu).Seconds()/perNode, float64(loopbackBytes()-sent)/1e3/perNode)
-		})
-	}
 }

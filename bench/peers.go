@@ -3,6 +3,7 @@ package main
 import (
 	"context"
 	"errors"
+	"fmt"
 	"hash/maphash"
 	"io"
 	"net"
@@ -36,23 +37,31 @@ redis.call('ZADD', KEYS[1], ARGV[1], ARGV[4])
 redis.call('PEXPIRE', KEYS[1], ARGV[2])
 return left - 1`
 
-// redis has no replica and no persistence, and rueidis pipelines by itself.
-func (b *bench) redis() contender {
+func (b *bench) redis() contender { return b.redisWith(1) }
+
+// redisWith gives each instance of a service its own client. The server has no replica and
+// no persistence, and rueidis pipelines by itself.
+func (b *bench) redisWith(instances int) contender {
 	addr := freeAddr()
 	_, port, _ := net.SplitHostPort(addr)
 	server := exec.Command("redis-server", "--bind", "127.0.0.1", "--port", port, "--save", "", "--appendonly", "no")
 	check(server.Start())
 	b.atEnd(func() error { defer server.Wait(); return server.Process.Kill() }) //nolint:errcheck // it reports the kill
-	var c rueidis.Client
-	check(fleet.Until(b.ctx, func() (err error) {
-		c, err = rueidis.NewClient(rueidis.ClientOption{InitAddress: []string{addr}, DisableCache: true, ForceSingleClient: true, PipelineMultiplex: -1})
-		return err
-	}))
-	b.atEnd(func() error { c.Close(); return nil })
+	clients, name := make([]rueidis.Client, instances), "Redis, Lua log, rueidis"
+	for i := range clients {
+		check(fleet.Until(b.ctx, func() (err error) {
+			clients[i], err = rueidis.NewClient(rueidis.ClientOption{InitAddress: []string{addr}, DisableCache: true, ForceSingleClient: true, PipelineMultiplex: -1})
+			return err
+		}))
+		b.atEnd(func() error { clients[i].Close(); return nil })
+	}
+	if instances > 1 {
+		name = fmt.Sprintf("Redis, Lua log, %d clients", instances)
+	}
 	var member atomic.Int64
 	script, digits := rueidis.NewLuaScript(redisLog), func(n int64) string { return strconv.FormatInt(n, 10) }
-	return contender{name: "Redis, Lua log, rueidis", pids: []int{server.Process.Pid}, allow: func(ctx context.Context, _ int, l limit, key string) (bool, int64, error) {
-		left, err := script.Exec(ctx, c, []string{key}, []string{digits(time.Now().UnixMilli()), digits(l.Window.Milliseconds()), digits(l.Count), digits(member.Add(1))}).AsInt64()
+	return contender{name: name, pids: []int{server.Process.Pid}, allow: func(ctx context.Context, caller int, l limit, key string) (bool, int64, error) {
+		left, err := script.Exec(ctx, clients[caller%instances], []string{key}, []string{digits(time.Now().UnixMilli()), digits(l.Window.Milliseconds()), digits(l.Count), digits(member.Add(1))}).AsInt64()
 		return err == nil && left >= 0, max(0, left), err
 	}}
 }

@@ -6,6 +6,7 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
+	"io"
 	"log/slog"
 	"os"
 	"os/exec"
@@ -85,12 +86,8 @@ func (b *bench) processes() contender {
 		results []*json.Decoder
 	)
 	for range 2 {
-		cmd := exec.Command(must(os.Executable()), "-worker", own.Addr())
-		cmd.Env, cmd.Stderr = append(os.Environ(), "BENCH_SECRET="+secret), os.Stderr
-		in, out := must(cmd.StdinPipe()), must(cmd.StdoutPipe())
-		check(cmd.Start())
-		b.atEnd(func() error { return errors.Join(in.Close(), cmd.Wait()) })
-		orders, results, c.pids = append(orders, json.NewEncoder(in)), append(results, json.NewDecoder(out)), append(c.pids, cmd.Process.Pid)
+		pid, in, out := b.startWorker(own.Addr(), secret)
+		orders, results, c.pids = append(orders, json.NewEncoder(in)), append(results, json.NewDecoder(out)), append(c.pids, pid)
 	}
 	awaitSettled(b.ctx, 3, own)
 	c.drive = func(l load) (*sample, error) {
@@ -109,6 +106,15 @@ func (b *bench) processes() contender {
 		return total, err
 	}
 	return c
+}
+
+func (b *bench) startWorker(seed, secret string) (pid int, orders io.Writer, results io.Reader) {
+	cmd := exec.Command(must(os.Executable()), "-worker", seed)
+	cmd.Env, cmd.Stderr = append(os.Environ(), "BENCH_SECRET="+secret), os.Stderr
+	in, out := must(cmd.StdinPipe()), must(cmd.StdoutPipe())
+	check(cmd.Start())
+	b.atEnd(func() error { return errors.Join(in.Close(), cmd.Wait()) })
+	return cmd.Process.Pid, in, out
 }
 
 func (b *bench) work(seed string) {

@@ -15,8 +15,8 @@ const (
 	maxRedial = 500 * time.Millisecond
 	// gRPC notices a silent peer after ten seconds at best, so the receiver
 	// acknowledges now and then, and a sender that misses too many redials.
-	ackEvery      = 500 * time.Millisecond
-	maxMissedAcks = 5
+	ackEvery      = 750 * time.Millisecond
+	maxMissedAcks = 4
 	maxYields     = 4
 	// On busy cores a yield is slow, and heartbeats wait in the batch too.
 	maxGather = time.Millisecond
@@ -24,10 +24,11 @@ const (
 
 // A link keeps one stream open to one peer.
 type link struct {
-	transport *Transport
-	peer      Peer
-	cancel    context.CancelFunc
-	queue     queue
+	transport  *Transport
+	peer       Peer
+	cancel     context.CancelFunc
+	queue      queue
+	sentLately atomic.Bool
 }
 
 func (l *link) run(ctx context.Context) {
@@ -93,7 +94,9 @@ func (l *link) pump(s *session) {
 				s.cancel()
 			}
 		}
-		l.queue.poke() // an idle stream sends an empty batch, to be acknowledged
+		if !l.sentLately.Swap(false) {
+			l.queue.poke() // an idle stream sends an empty batch, to be acknowledged
+		}
 	}
 	ticker.Stop()
 	l.queue.poke()
@@ -109,6 +112,8 @@ func (l *link) send(s *session) {
 		}
 		if *batch, more = l.queue.take(*batch); s.stream.SendMsg(batch) != nil {
 			return
+		} else if len(*batch) > 0 && !l.sentLately.Load() {
+			l.sentLately.Store(true)
 		}
 	}
 }

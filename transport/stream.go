@@ -77,13 +77,13 @@ type session struct {
 func (t *Transport) open(ctx context.Context, to Peer) (_ *session, err error) {
 	s := &session{}
 	s.ctx, s.cancel = context.WithCancel(ctx)
-	defer time.AfterFunc(connectTimeout, s.cancel).Stop()
+	defer time.AfterFunc(handshakeTimeout, s.cancel).Stop()
 	defer func() {
 		if err != nil {
 			s.close()
 		}
 	}()
-	if s.conn, err = new(net.Dialer).DialContext(s.ctx, "tcp", to.Addr); err != nil {
+	if s.conn, err = (&net.Dialer{Timeout: dialTimeout}).DialContext(s.ctx, "tcp", to.Addr); err != nil {
 		return nil, err
 	}
 	defer context.AfterFunc(s.ctx, func() { _ = s.conn.Close() })()
@@ -170,7 +170,7 @@ func (t *Transport) receive(stream grpc.ServerStream) error {
 		if err := t.deliver(in, stream, from, *batch); err != nil {
 			return err
 		}
-		if time.Since(acked) > ackEvery/2 {
+		if time.Since(acked) > ackEvery {
 			if acked = time.Now(); stream.SendMsg(new(Batch)) != nil {
 				return nil
 			}

@@ -27,8 +27,10 @@ const (
 	maxFrameBytes   = MaxMessageBytes + 2*batchBytes
 	maxQueuedBytes  = 32 << 20
 	// Fixed windows spare every batch the ping that gRPC sizes them with.
-	flowWindow     = 4 << 20
-	connectTimeout = 2 * time.Second
+	flowWindow  = 4 << 20
+	dialTimeout = 2 * time.Second
+	// A handshake that is given up is work lost, just when CPU is short.
+	handshakeTimeout = 10 * time.Second
 )
 
 // A Peer is one boot of a node.
@@ -91,10 +93,10 @@ func New(cfg Config) (*Transport, error) {
 	t.links.Store(&map[uint64]*link{})
 	t.ctx, t.cancel = context.WithCancel(context.Background())
 	t.server = grpc.NewServer(
-		grpc.Creds(serverCredentials{handshake: h}), grpc.ConnectionTimeout(connectTimeout),
+		grpc.Creds(serverCredentials{handshake: h}), grpc.ConnectionTimeout(handshakeTimeout),
 		grpc.ForceServerCodecV2(frameCodec{}), grpc.MaxRecvMsgSize(maxFrameBytes),
 		grpc.StaticStreamWindowSize(flowWindow), grpc.StaticConnWindowSize(flowWindow),
-		grpc.KeepaliveParams(keepalive.ServerParameters{Time: 5 * time.Second, Timeout: 5 * time.Second, MaxConnectionIdle: connectTimeout}),
+		grpc.KeepaliveParams(keepalive.ServerParameters{Time: 5 * time.Second, Timeout: 5 * time.Second, MaxConnectionIdle: handshakeTimeout}),
 		grpc.MaxConcurrentStreams(1), grpc.WaitForHandlers(true),
 	)
 	t.server.RegisterService(&grpc.ServiceDesc{ServiceName: serviceName, Streams: []grpc.StreamDesc{t.streamDesc()}}, nil)

@@ -5,6 +5,8 @@
 package caller
 
 import (
+	"slices"
+
 	"github.com/ringfence-go/ringfence/internal/behalf"
 	"github.com/ringfence-go/ringfence/internal/cluster"
 	"github.com/ringfence-go/ringfence/internal/degraded"
@@ -87,7 +89,7 @@ func (c *State) TakeEnded(ended []*Call) []*Call {
 // SetStanding asks again if the way to the owner has changed.
 func (c *State) SetStanding(st *peer.Step, s *cluster.Standing) {
 	term, stamp := s.Term(c.Partition)
-	rerouted := s.Relay != c.standing.Relay || stamp != c.stamp
+	rerouted := s.Relay != c.standing.Relay || len(s.Unreached) > len(c.standing.Unreached) || stamp != c.stamp
 	c.standing, c.term, c.stamp = s, term, stamp
 	c.pursueAll(st, rerouted)
 }
@@ -234,9 +236,10 @@ func (c *State) Dismiss(st *peer.Step, room uint64) {
 	}
 }
 
-// relay is zero unless this node needs one to reach the holders.
+// relay is zero unless this node needs one to reach the holders, or gains by one.
 func (c *State) relay() peer.ID {
-	if s := c.standing; s.Relay != 0 && (!s.Live[c.term.Owner] || c.term.Backup != 0 && !s.Live[c.term.Backup]) {
+	s := c.standing
+	if s.Relay != 0 && (c.Load.funnel.on.Load() || slices.Contains(s.Unreached, c.term.Owner) || slices.Contains(s.Unreached, c.term.Backup)) {
 		return s.Relay
 	}
 	return 0
@@ -258,6 +261,9 @@ func (c *State) Receive(st *peer.Step, message []byte) error {
 	case call != nil:
 		if err := res.Decode(result); err != nil || int(res.Tightest) >= len(call.Query.Limits) {
 			return err
+		}
+		if c.standing.Relay != 0 && call.id%funnelSample == 0 && call.tries == 1 {
+			c.Load.funnel.note(st.Now.Timers, st.Now.Timers-call.madeAt.Timers)
 		}
 		c.end(st, call, res)
 	}

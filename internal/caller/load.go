@@ -28,6 +28,8 @@ type Load struct {
 	shed            atomic.Bool
 	roundEnds       atomic.Int64
 
+	funnel funnel
+
 	mu       sync.Mutex
 	strainAt window.Micros
 }

@@ -155,7 +155,13 @@ func (c *State) SetView(now micros, v View) {
 }
 
 // SetHoldings takes a new survey of the partitions.
-func (c *State) SetHoldings(now micros, h Holdings) { c.handle(now, func() { c.holdings = h }) }
+func (c *State) SetHoldings(now micros, h Holdings) {
+	if c.calling && !c.leaving && h.Epoch == c.holdings.Epoch {
+		c.holdings = h // nothing that a caller does waits for it
+		return
+	}
+	c.handle(now, func() { c.holdings = h })
+}
 
 // Leave starts to hand this node's partitions over. Status says when it is done.
 func (c *State) Leave(now micros) {

@@ -70,7 +70,7 @@ func (c *State) listSource() ID {
 	if c.epoch == nil || c.epoch.Has(c.self.ID) {
 		return 0
 	}
-	return c.findRelay()
+	return c.findRelay(0)
 }
 
 // callersSince is nil if there is nothing new.

@@ -140,12 +140,7 @@ func (c *State) news() heartbeat {
 		hb.callers, hb.hasReserves = c.fleet.size, c.fleet.hadReserves
 	}
 	if c.epoch != nil {
-		member := c.epoch.Has(c.self.ID)
-		for _, m := range c.epoch.Roster {
-			if p := c.contacts[m.ID]; p != nil && (c.suspects(p) || !member && !c.reaches(p)) {
-				hb.unreached = append(hb.unreached, m.ID)
-			}
-		}
+		hb.unreached = c.unreached()
 	}
 	return hb
 }

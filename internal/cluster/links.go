@@ -12,7 +12,9 @@ import (
 const (
 	meshUpTo, meetAt = 8, 3
 	// meetAfter leaves time to hear of a running cluster, or for one to mend itself.
-	meetAfter = 500 * window.Millisecond
+	meetAfter = window.Second
+	// Until then, a holder's last list of callers is better than what gossip knows.
+	gossipCatchesUp = 30 * window.Second
 )
 
 // touch keeps a contact, or makes it. It returns nil for this node itself, and for a stranger beyond maxContacts.
@@ -69,7 +71,7 @@ func (c *State) seekAll() {
 }
 
 func (c *State) meet() {
-	if len(c.view.Members) <= meshUpTo && len(c.view.Seeds) <= meshUpTo && !c.calling {
+	if max(len(c.view.Members), len(c.view.Seeds), len(c.fleet.followed)) <= meshUpTo && !c.calling {
 		c.seekAll()
 		return
 	}
@@ -80,14 +82,20 @@ func (c *State) meet() {
 	if c.now-max(c.bootedAt, c.cutOffAt) < meetAfter {
 		return
 	}
-	met := 0
-	for _, m := range c.view.Members {
+	// One that is merely silent keeps its place. Otherwise a fleet that
+	// is short of CPU would open ever more links, and never recover.
+	met, known := 0, slices.Clone(c.view.Members)
+	if c.now-c.cutOffAt < gossipCatchesUp {
+		known = append(known, c.followedCallers()...)
+	}
+	slices.SortFunc(known, func(a, b Member) int { return cmp.Compare(a.ID, b.ID) })
+	for _, m := range slices.CompactFunc(known, func(a, b Member) bool { return a.ID == b.ID }) {
 		if met == meetAt || m.ID > c.self.ID && !c.self.CallOnly {
 			break
 		} else if m.CallOnly || m.ID == c.self.ID {
 			continue
 		}
-		if c.seek(m); c.contacts[m.ID] != nil && !c.suspects(c.contacts[m.ID]) && !c.contacts[m.ID].last.leaving {
+		if c.seek(m); c.contacts[m.ID] != nil && !c.contacts[m.ID].refused() && !c.contacts[m.ID].last.leaving {
 			met++
 		}
 	}

@@ -31,9 +31,9 @@ type Standing struct {
 	Heirs map[ID]ID
 	// CanGrow means that there are callers which could be made holders.
 	CanGrow bool
-	// Relay carries the calls of a node outside the roster to holders that it
-	// cannot reach.
-	Relay ID
+	// Relay carries the calls of a node outside the roster to the holders that are Unreached.
+	Relay     ID
+	Unreached []ID
 }
 
 // Term is a partition's term and its stamp. Both are zero without an epoch.
@@ -46,7 +46,7 @@ func (s *Standing) Term(partition int) (Term, peer.Stamp) {
 }
 
 func (s *Standing) equal(o *Standing) bool {
-	return o != nil && s.Epoch == o.Epoch && s.CutOff == o.CutOff && s.Shares == o.Shares && s.Relay == o.Relay && s.CanGrow == o.CanGrow &&
+	return o != nil && s.Epoch == o.Epoch && s.CutOff == o.CutOff && s.Shares == o.Shares && s.Relay == o.Relay && slices.Equal(s.Unreached, o.Unreached) && s.CanGrow == o.CanGrow &&
 		maps.Equal(s.Heirs, o.Heirs) && maps.Equal(s.Live, o.Live) && maps.Equal(s.Satisfied, o.Satisfied)
 }
 
@@ -145,10 +145,10 @@ func (c *State) assess() *Standing {
 		s.Shares, s.CutOff = int64(len(c.epoch.Roster)+c.fleet.size), !c.hasMajority()
 		s.CanGrow = c.fleet.reserves > 0 && len(c.epoch.Roster) < MostHolders
 	case c.calling:
-		s.Relay = c.findRelay()
+		s.Relay, s.Unreached = c.findRelay(int(c.self.ID>>1%1024)), c.unreached()
 		s.Shares, s.CutOff = int64(len(c.epoch.Roster)+max(1, c.fleet.size)), s.Relay == 0
 	default:
-		s.Relay = c.findRelay()
+		s.Relay, s.Unreached = c.findRelay(int(c.self.ID>>1%1024)), c.unreached()
 		s.Shares, s.CutOff = int64(max(reached, len(c.epoch.Roster)+c.fleet.size+c.outsiders())), s.Relay == 0
 	}
 	switch {
@@ -176,10 +176,22 @@ func (c *State) hasMajority() bool {
 	return c.epoch.Has(c.self.ID) && c.epoch.quorum(func(id ID) bool { return id == c.self.ID || !c.suspects(c.contacts[id]) })
 }
 
-// findRelay prefers a member known to have a majority, then one that has not
-// yet said otherwise.
-func (c *State) findRelay() (hopeful ID) {
+// unreached lists the holders that this node suspects. One outside the roster also counts those that it has yet to hear from.
+func (c *State) unreached() (ids []ID) {
+	member := c.epoch.Has(c.self.ID)
 	for _, m := range c.epoch.Roster {
+		if p := c.contacts[m.ID]; p != nil && (c.suspects(p) || !member && !c.reaches(p)) {
+			ids = append(ids, m.ID)
+		}
+	}
+	return ids
+}
+
+// findRelay prefers a member known to have a majority, then one that has not
+// yet said otherwise. It starts its search so far into the roster.
+func (c *State) findRelay(from int) (hopeful ID) {
+	for i := range c.epoch.Roster {
+		m := c.epoch.Roster[(from+i)%len(c.epoch.Roster)]
 		switch p := c.contacts[m.ID]; {
 		case c.suspects(p):
 		case p.last.majority && c.reaches(p):

@@ -16,6 +16,7 @@ import (
 	"strconv"
 	"strings"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/hashicorp/memberlist"
@@ -26,7 +27,7 @@ import (
 )
 
 const (
-	probeInterval = 300 * time.Millisecond
+	probeInterval = 400 * time.Millisecond
 	leaveTimeout  = 150 * time.Millisecond
 	// gatherChanges makes one view of the many changes that come when a fleet starts.
 	gatherChanges = 5 * time.Millisecond
@@ -61,6 +62,7 @@ type Gossip struct {
 	changed chan struct{}
 	cancel  context.CancelFunc
 	running sync.WaitGroup
+	closing atomic.Bool
 
 	mu        sync.Mutex
 	members   map[peer.ID]cluster.Member
@@ -81,8 +83,9 @@ func New(cfg Config) (*Gossip, error) {
 	// A name per boot spares a restarted node memberlist's name conflicts.
 	c.Name = nameOf(cfg.Self.ID)
 	c.Label = "ringfence"
-	c.ProbeInterval, c.ProbeTimeout, c.AwarenessMaxMultiplier = probeInterval, probeInterval/2, 1
-	c.GossipInterval, c.PushPullInterval, c.TCPTimeout = 100*time.Millisecond, 10*time.Second, time.Second
+	// The holders find out who is dead much sooner. Gossip must above all stay quiet when CPU is short.
+	c.ProbeInterval, c.ProbeTimeout, c.IndirectChecks, c.SuspicionMult, c.RetransmitMult = probeInterval, probeInterval/2, 1, 6, 2
+	c.GossipInterval, c.PushPullInterval, c.TCPTimeout = 100*time.Millisecond, 20*time.Second, 5*time.Second
 	c.DisableTcpPings, c.EnableCompression = true, false
 	c.Delegate, c.Events = delegate{g}, delegate{g}
 	c.Logger = slog.NewLogLogger(cfg.Logger.Handler(), slog.LevelDebug)
@@ -90,13 +93,19 @@ func New(cfg Config) (*Gossip, error) {
 	if c.Keyring, err = keyring(cfg.Secrets); err != nil {
 		return nil, err
 	}
-	g.network = newNetwork(cfg.Port, g.self, cfg.Self.ID)
+	g.network = newNetwork(cfg.Port, g.self, cfg.Self.ID, g.speaksTo)
 	c.Transport = g.network
 	if g.list, err = memberlist.Create(c); err != nil {
 		_ = g.network.Shutdown()
 		return nil, fmt.Errorf("starting gossip: %w", err)
 	}
 	return g, nil
+}
+
+// speaksTo keeps callers from probing each other. Hundreds of them, short of CPU, would
+// raise and refute suspicions until they did nothing else.
+func (g *Gossip) speaksTo(id peer.ID) bool {
+	return !g.cfg.Calling() || g.closing.Load() || g.cfg.Held(id)
 }
 
 func keyring(secrets []string) (ring *memberlist.Keyring, err error) {
@@ -184,15 +193,15 @@ func (g *Gossip) view() (v cluster.View, changed bool) {
 
 // Close tells the others that this node is going, and stops.
 func (g *Gossip) Close() {
-	if g.cancel != nil {
+	if g.closing.Store(true); g.cancel != nil {
 		g.cancel()
 	}
 	// Peers find out in other ways too, so a leave that times out does no harm.
 	_ = g.list.Leave(leaveTimeout)
 	_ = g.list.Shutdown()
 	g.running.Wait()
-	// memberlist does not wait for a probe in flight, which lasts one interval.
-	time.Sleep(time.Until(g.network.lastWrite().Add(probeInterval)))
+	// memberlist does not wait for a probe in flight, which lasts longer after some have failed.
+	time.Sleep(time.Until(g.network.lastWrite().Add(probeInterval * time.Duration(1+g.list.GetHealthScore()))))
 }
 
 // delegate copies what it needs at once: memberlist's nodes are live state.

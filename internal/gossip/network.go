@@ -27,7 +27,10 @@ import (
 type network struct {
 	port      *port.Port
 	advertise netip.AddrPort
-	label     []byte
+	self      peer.ID
+	// speaksTo says whom this node may send a packet to, beyond those that it has just heard from.
+	speaksTo  func(peer.ID) bool
+	heardFrom [32]atomic.Uint64
 	packets   chan *memberlist.Packet
 	streams   chan net.Conn
 	wroteAt   atomic.Pointer[time.Time]
@@ -40,8 +43,8 @@ func labelFor(id peer.ID) []byte {
 	return binary.LittleEndian.AppendUint64([]byte{port.GossipByte}, uint64(id))
 }
 
-func newNetwork(p *port.Port, advertise netip.AddrPort, self peer.ID) *network {
-	n := &network{port: p, advertise: advertise, label: labelFor(self), packets: make(chan *memberlist.Packet), streams: make(chan net.Conn)}
+func newNetwork(p *port.Port, advertise netip.AddrPort, self peer.ID, speaksTo func(peer.ID) bool) *network {
+	n := &network{port: p, advertise: advertise, self: self, speaksTo: speaksTo, packets: make(chan *memberlist.Packet), streams: make(chan net.Conn)}
 	n.wroteAt.Store(&time.Time{})
 	n.ctx, n.cancel = context.WithCancel(context.Background())
 	n.running.Go(n.readPackets)
@@ -50,11 +53,12 @@ func newNetwork(p *port.Port, advertise netip.AddrPort, self peer.ID) *network {
 }
 
 func (n *network) readPackets() {
-	buffer := make([]byte, 64<<10)
-	for n.ctx.Err() == nil {
-		if size, from, err := n.port.Packets.ReadFrom(buffer); err == nil && size > len(n.label) && bytes.HasPrefix(buffer, n.label) {
+	buffer, label := make([]byte, 64<<10), labelFor(n.self)
+	for heard := 0; n.ctx.Err() == nil; heard++ {
+		if size, from, err := n.port.Packets.ReadFrom(buffer); err == nil && size > len(label)+8 && bytes.HasPrefix(buffer, label) {
+			n.heardFrom[heard%len(n.heardFrom)].Store(binary.LittleEndian.Uint64(buffer[len(label):]))
 			select {
-			case n.packets <- &memberlist.Packet{Buf: slices.Clone(buffer[len(n.label):size]), From: from, Timestamp: time.Now()}:
+			case n.packets <- &memberlist.Packet{Buf: slices.Clone(buffer[len(label)+8 : size]), From: from, Timestamp: time.Now()}:
 			case <-n.ctx.Done():
 			}
 		}
@@ -66,7 +70,7 @@ func (n *network) passStreams() {
 		select {
 		case conn := <-n.port.Gossip:
 			select {
-			case n.streams <- &labelledConn{n.tie(conn), n.label}:
+			case n.streams <- &labelledConn{n.tie(conn), labelFor(n.self)}:
 			case <-n.ctx.Done():
 			}
 		case <-n.ctx.Done():
@@ -121,10 +125,24 @@ func (n *network) WriteToAddress(packet []byte, addr memberlist.Address) (time.T
 	if err != nil || n.ctx.Err() != nil {
 		return time.Time{}, net.ErrClosed
 	}
+	// memberlist accuses nobody of a probe that fails in this way.
+	id := idOf(addr.Name)
+	if !n.speaksTo(id) && !n.hasHeardFrom(id) {
+		return time.Time{}, errors.ErrUnsupported
+	}
 	now := time.Now()
 	n.wroteAt.Store(&now)
-	_, err = n.port.Packets.WriteToUDPAddrPort(append(labelFor(idOf(addr.Name)), packet...), to)
+	_, err = n.port.Packets.WriteToUDPAddrPort(append(binary.LittleEndian.AppendUint64(labelFor(id), uint64(n.self)), packet...), to)
 	return now, err
+}
+
+func (n *network) hasHeardFrom(id peer.ID) bool {
+	for i := range n.heardFrom {
+		if n.heardFrom[i].Load() == uint64(id) {
+			return true
+		}
+	}
+	return false
 }
 
 func (n *network) lastWrite() time.Time { return *n.wroteAt.Load() }

@@ -77,6 +77,7 @@ type Core struct {
 // journal, and must then call Begin before anything else.
 func New(cfg Config, out Outbox) *Core {
 	c := &Core{cfg: cfg, out: out, budget: budget.New(cfg.MaxBytes), awake: make([]atomic.Uint64, cfg.Partitions/64+1)}
+	c.standing.Store(&cluster.Standing{}) // a link that Begin opens may ask for it at once
 	random := rand.New(rand.NewPCG(uint64(cfg.Self.ID), cfg.Seed))
 	for i := range cfg.Partitions {
 		c.partitions = append(c.partitions, newPartition(c, i, random))

@@ -36,6 +36,7 @@ func ProcessScenarios() []Scenario {
 		{"kill-all", afterCrash, killAll},
 		{"kill-only-node", afterCrash, killOnlyNode},
 		{"reboot-all", afterCrash, rebootAll},
+		{"kill-most-holders", afterCrash, killMostHolders},
 		{"kill-zones", afterCrash, killZones},
 		{"change-secret", graceful, changeSecret},
 	}
