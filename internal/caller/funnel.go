@@ -10,6 +10,8 @@ import (
 const (
 	// One call in funnelSample is timed, and the route is reconsidered after funnelRound of those.
 	funnelSample, funnelRound = 8, 16
+	// After so many rounds through one holder, one goes without, to see how long that takes.
+	funnelRounds = 32
 	// At fewer calls than one in this time, there would be nothing to batch.
 	funnelGap = 2 * window.Millisecond
 )
@@ -22,7 +24,7 @@ type funnel struct {
 
 	mu                    sync.Mutex
 	fastest, sum, beganAt window.Micros
-	samples               int
+	samples, roundsLeft   int
 }
 
 func (f *funnel) note(now, took window.Micros) {
@@ -35,10 +37,14 @@ func (f *funnel) note(now, took window.Micros) {
 	if f.samples++; f.samples < funnelRound {
 		return
 	}
-	slow := max(5*f.fastest, window.Millisecond)
-	if f.on.Load() {
-		slow = slow * 3 / 5
+	switch {
+	case now-f.beganAt > funnelSample*funnelRound*funnelGap:
+		f.roundsLeft = 0
+	case f.roundsLeft > 0:
+		f.roundsLeft--
+	case f.sum/funnelRound > max(3*f.fastest, window.Millisecond):
+		f.roundsLeft = funnelRounds
 	}
-	f.on.Store(f.sum/funnelRound > slow && now-f.beganAt < funnelSample*funnelRound*funnelGap)
+	f.on.Store(f.roundsLeft > 0)
 	f.sum, f.samples, f.beganAt = 0, 0, now
 }

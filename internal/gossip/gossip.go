@@ -27,7 +27,7 @@ import (
 )
 
 const (
-	probeInterval = 400 * time.Millisecond
+	probeInterval = 300 * time.Millisecond
 	leaveTimeout  = 150 * time.Millisecond
 	// gatherChanges makes one view of the many changes that come when a fleet starts.
 	gatherChanges = 5 * time.Millisecond
@@ -84,7 +84,8 @@ func New(cfg Config) (*Gossip, error) {
 	c.Name = nameOf(cfg.Self.ID)
 	c.Label = "ringfence"
 	// The holders find out who is dead much sooner. Gossip must above all stay quiet when CPU is short.
-	c.ProbeInterval, c.ProbeTimeout, c.IndirectChecks, c.SuspicionMult, c.RetransmitMult = probeInterval, probeInterval/2, 1, 6, 2
+	c.ProbeInterval, c.ProbeTimeout, c.AwarenessMaxMultiplier = probeInterval, probeInterval/2, 1
+	c.IndirectChecks, c.SuspicionMult, c.RetransmitMult = 1, 6, 2
 	c.GossipInterval, c.PushPullInterval, c.TCPTimeout = 100*time.Millisecond, 20*time.Second, 5*time.Second
 	c.DisableTcpPings, c.EnableCompression = true, false
 	c.Delegate, c.Events = delegate{g}, delegate{g}
@@ -200,8 +201,8 @@ func (g *Gossip) Close() {
 	_ = g.list.Leave(leaveTimeout)
 	_ = g.list.Shutdown()
 	g.running.Wait()
-	// memberlist does not wait for a probe in flight, which lasts longer after some have failed.
-	time.Sleep(time.Until(g.network.lastWrite().Add(probeInterval * time.Duration(1+g.list.GetHealthScore()))))
+	// memberlist does not wait for a probe in flight, which lasts one interval.
+	time.Sleep(time.Until(g.network.lastWrite().Add(probeInterval)))
 }
 
 // delegate copies what it needs at once: memberlist's nodes are live state.

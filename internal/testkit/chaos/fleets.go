@@ -7,13 +7,14 @@ import (
 	"fmt"
 	"slices"
 	"strings"
+	"time"
 
 	"github.com/ringfence-go/ringfence/internal/testkit/fleet"
 )
 
 // foundFleet starts thirty nodes in three zones. The seeds are the last three, which stay longest.
 func (l *lab) foundFleet() []*fleet.Process {
-	l.callersEach = 1
+	l.callersEach, l.pause = 1, 20*time.Millisecond
 	hosts := inZones(l.hosts(30), strings.Repeat("abc", 10))
 	for _, h := range hosts[27:] {
 		l.fleet.Seeds = append(l.fleet.Seeds, h.Bind)

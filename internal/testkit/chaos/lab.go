@@ -66,7 +66,8 @@ type lab struct {
 	ctx           context.Context
 	fleet         *fleet.Fleet
 	load          *fleet.Load
-	callersEach   int // of a node; zero means 4
+	pause         time.Duration // between a caller's calls; zero means 5ms
+	callersEach   int           // of a node; zero means 4
 	names         int
 	quiet         bool // no traffic but the idle keys'
 	idleKeysSaved bool // from that loss
@@ -165,7 +166,7 @@ func (l *lab) byAge(nodes []*fleet.Process) (sorted []*fleet.Process) {
 func (l *lab) drive(nodes ...*fleet.Process) {
 	for _, p := range nodes {
 		if !l.quiet {
-			l.load.Drive(p, cmp.Or(l.callersEach, 4), 5*time.Millisecond, func() (rule, key string) {
+			l.load.Drive(p, cmp.Or(l.callersEach, 4), cmp.Or(l.pause, 5*time.Millisecond), func() (rule, key string) {
 				if rand.IntN(3) == 0 {
 					return "rate", fmt.Sprint("hot", rand.IntN(4))
 				}

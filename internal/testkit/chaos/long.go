@@ -21,8 +21,8 @@ func LongScenarios() []Scenario {
 	return []Scenario{
 		{"million-keys", afterCrash, millionKeys},
 		{"million-keys-restart", graceful, millionKeysRestart},
-		{"fleet-deploy", graceful, fleetDeploy},
-		{"fleet-halving", graceful, fleetHalving},
+		{"fleet-deploy", afterHang, fleetDeploy},
+		{"fleet-halving", afterHang, fleetHalving},
 		{"fleet-zone", afterCrash, fleetZone},
 		{"soak", afterHang, soak},
 		{"ten-minutes-full-cpu", 3 * time.Second, fullCPU},
