@@ -149,7 +149,7 @@ func (c *State) Tick(now micros) { c.handle(now, func() {}) }
 
 // SetView replaces the view, and keeps its lists.
 func (c *State) SetView(now micros, v View) {
-	slices.SortFunc(v.Members, func(a, b Member) int { return cmp.Compare(a.ID, b.ID) })
+	slices.SortFunc(v.Members, func(a, b Member) int { return cmp.Or(cmp.Compare(a.ID, b.ID), compareBools(b.CallOnly, a.CallOnly)) })
 	v.Members = slices.CompactFunc(v.Members, func(a, b Member) bool { return a.ID == b.ID })
 	c.handle(now, func() { c.view = v })
 }

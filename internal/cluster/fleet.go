@@ -65,10 +65,15 @@ func (c *State) updateFleet() {
 	}
 }
 
-// listSource is the holder whose list of callers this node follows, or zero.
+// listSource is the node whose list of callers this node follows, or zero.
 func (c *State) listSource() ID {
 	if c.epoch == nil || c.epoch.Has(c.self.ID) {
 		return 0
+	}
+	if c.cutOffAt != 0 && len(c.fleet.followed) == 0 { // it has come too late to hear a holder
+		if i := slices.IndexFunc(c.order, func(p *contact) bool { return p.last.calling && c.reaches(p) }); i >= 0 {
+			return c.order[i].ID
+		}
 	}
 	return c.findRelay(0)
 }
@@ -76,10 +81,16 @@ func (c *State) listSource() ID {
 // callersSince is nil if there is nothing new.
 func (c *State) callersSince(version uint64) *peerpb.CallerChanges {
 	f := &c.fleet
-	if version == f.version || !c.epoch.Has(c.self.ID) {
+	m := &peerpb.CallerChanges{To: f.version}
+	switch isHolder := c.epoch.Has(c.self.ID); {
+	case !isHolder && c.calling && c.cutOffAt != 0:
+		for _, caller := range c.followedCallers() {
+			m.Joined = append(m.Joined, caller.proto(false))
+		}
+		return m
+	case !isHolder || version == f.version:
 		return nil
 	}
-	m := &peerpb.CallerChanges{To: f.version}
 	if behind := f.version - version; version > 0 && behind <= uint64(len(f.changes)) {
 		m.From = version
 		seen := map[ID]bool{}

@@ -38,58 +38,82 @@ func (c *State) considerFork() {
 	if c.cfg.Alone {
 		s.absent = nil
 	}
-	if len(s.present) == 0 || s.present[0].ID != c.self.ID || !c.mayGoOn(s) {
+	if len(s.present) == 0 || s.present[0].ID != c.self.ID {
 		c.forkableAt = 0
 		return
 	}
-	c.forkableAt = cmp.Or(c.forkableAt, c.now)
-	if c.now-c.forkableAt >= c.forkWait(len(s.absent)) {
-		lineage := Lineage{Cluster: c.epoch.Lineage.Cluster, Forks: c.epoch.Lineage.Forks + 1, Branch: c.random.Uint32()}
-		c.announce(c.epoch.next(change{
-			lineage: lineage, roster: c.forkRoster(s.present), grownTo: c.epoch.GrownTo,
-			forget: c.toForget(), settled: c.settled, lostPast: c.damageMayHideEpochs(),
-		}))
+	// Where there were callers in reserve, either side of a split could outnumber the other's holders at once.
+	outnumbers := c.cfg.Alone || !c.fleet.hadReserves && c.epoch.outnumber(s.present, s.absent)
+	if !outnumbers && !c.outlives(s) {
+		c.forkableAt = 0
+		return
 	}
+	if c.forkableAt = cmp.Or(c.forkableAt, c.now); c.now-c.forkableAt < c.forkWait(len(s.absent)) {
+		return
+	}
+	ch := change{
+		lineage: Lineage{Cluster: c.epoch.Lineage.Cluster, Forks: c.epoch.Lineage.Forks + 1, Branch: c.random.Uint32()},
+		roster:  c.forkRoster(s.present), grownTo: c.epoch.GrownTo, forget: c.toForget(), settled: c.settled, lostPast: c.damageMayHideEpochs(),
+	}
+	// A firewall can pass for death. If so the absent are serving, so answers here are marked until one is back.
+	if !outnumbers && !ch.lostPast && c.epoch.quorum(func(id ID) bool { return hasMember(s.absent, id) }) {
+		ch.lostPast, ch.lostWith = true, Term{Owner: s.absent[0].ID}
+		if len(s.absent) > 1 {
+			ch.lostWith.Backup = s.absent[1].ID
+		}
+	}
+	c.announce(c.epoch.next(ch))
 }
 
-// mayGoOn counts newcomers only in a cluster that had no callers in reserve. Where there
-// were some, either side of a split could outnumber the other's holders at once.
-func (c *State) mayGoOn(s sides) bool {
-	if !c.fleet.hadReserves || c.cfg.Alone {
-		return c.epoch.outnumber(s.present, s.absent)
+// outlives is for a cluster with callers. It reports whether this side has most of the holders that
+// are not known to be dead, which no two sides of a split can.
+func (c *State) outlives(s sides) bool {
+	if !c.fleet.hadReserves && c.fleet.size == 0 {
+		return false
 	}
-	// Holders that are known to be dead have no vote. No two sides can each have most of the others'.
-	var living []Member
-	var votes []int
+	// What a restarted node remembers may be long out of date.
+	mayDiscount := !c.dormant || len(s.present) > len(s.absent)
 	isHere := func(id ID) bool { return hasMember(s.present, id) || c.heirOf(id) != 0 }
+	var (
+		living []Member
+		votes  []int
+	)
 	for i, m := range c.epoch.Roster {
-		if isHere(m.ID) || hasMember(s.absent, m.ID) && !c.contacts[m.ID].isDead() {
+		if isHere(m.ID) || hasMember(s.absent, m.ID) && (!mayDiscount || !c.isDead(c.contacts[m.ID])) {
 			if living = append(living, m); c.epoch.votes != nil {
 				votes = append(votes, c.epoch.votes[i])
 			}
 		}
 	}
 	if len(living) == 0 {
-		return len(c.toForget()) > 0 || c.hasMostReserves(s.present)
+		return len(c.toForget()) > 0 || c.hasMostCallers(s)
 	}
 	lead := lead(living, votes, isHere)
 	return lead > 0 || lead == 0 && isHere(living[0].ID)
 }
 
-func (p *contact) isDead() bool { return p.replaced || p.died && p.refused() }
+// isDead waits a minute before it trusts a refusal that came only after silence.
+func (c *State) isDead(p *contact) bool {
+	return p.replaced || p.refused() && (p.died || c.now-c.cutOffAt >= loneAfter)
+}
 
-// hasMostReserves decides between callers that have no holder left.
-func (c *State) hasMostReserves(present []Member) bool {
-	lead := 0
-	for _, m := range c.followedCallers() {
-		switch p := c.contacts[m.ID]; {
-		case hasMember(present, m.ID):
-			lead++
-		case !m.CallOnly && (p == nil || !p.isDead()):
-			lead--
+// hasMostCallers decides between callers that have no holder left.
+func (c *State) hasMostCallers(s sides) bool {
+	here, all := 0, c.fleet.size
+	if c.calling {
+		here++
+	}
+	for _, p := range c.order {
+		if _, listed := c.fleet.followed[p.ID]; c.reaches(p) && p.last.calling {
+			here++
+		} else if listed && !c.epoch.Has(p.ID) && c.isDead(p) {
+			all--
 		}
 	}
-	return lead > 0 || len(c.fleet.followed) == 0
+	if here == 0 { // all have restarted
+		return len(s.present) > len(s.absent)
+	}
+	return 2*here > all
 }
 
 // forkRoster keeps each member that is left, and each heir, in its place on the ring.

@@ -88,14 +88,15 @@ func (c *State) meet() {
 	if c.now-c.cutOffAt < gossipCatchesUp {
 		known = append(known, c.followedCallers()...)
 	}
-	slices.SortFunc(known, func(a, b Member) int { return cmp.Compare(a.ID, b.ID) })
+	slices.SortStableFunc(known, func(a, b Member) int { return cmp.Compare(a.ID, b.ID) })
 	for _, m := range slices.CompactFunc(known, func(a, b Member) bool { return a.ID == b.ID }) {
 		if met == meetAt || m.ID > c.self.ID && !c.self.CallOnly {
 			break
 		} else if m.CallOnly || m.ID == c.self.ID {
 			continue
 		}
-		if c.seek(m); c.contacts[m.ID] != nil && !c.contacts[m.ID].refused() && !c.contacts[m.ID].last.leaving {
+		c.seek(m)
+		if p := c.contacts[m.ID]; p != nil && !p.refused() && !p.last.leaving && !p.CallOnly {
 			met++
 		}
 	}

@@ -16,8 +16,10 @@ type change struct {
 	// resize takes the members that are away to be gone for good.
 	resize  bool
 	grownTo int
-	// lostPast puts a term that nobody holds before the epoch, so that answers are marked.
+	// lostPast puts a term before the epoch that nobody here holds, so that answers are
+	// marked. The return of a holder that lostWith names ends that.
 	lostPast bool
+	lostWith Term
 	// settled reports whether a member has all its copies for the present epoch.
 	settled func(ID) bool
 }
@@ -51,7 +53,7 @@ func (e *Epoch) next(ch change) *Epoch {
 			term = n.approach(term, last, settled)
 		}
 		if ch.lostPast {
-			last = Term{Since: e.Number + 1}
+			last = Term{e.Number + 1, ch.lostWith.Owner, ch.lostWith.Backup}
 			terms = append(terms, last)
 		}
 		// A drop starts a term, so that no holder takes a change from one that has yet to see it.

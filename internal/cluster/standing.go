@@ -135,7 +135,7 @@ func (c *State) assess() *Standing {
 		}
 	}
 	// Only holders reach everyone. For the others, gossip says how many are on this side.
-	if !c.epoch.Has(c.self.ID) && len(c.view.Members) > meshUpTo {
+	if c.calling || !c.epoch.Has(c.self.ID) && len(c.view.Members) > meshUpTo {
 		reached = max(reached, len(c.view.Members))
 	}
 	switch {

@@ -67,10 +67,12 @@ func (r *State) serve(st *peer.Step, m message, t *peer.Ticket, o peer.Order, tu
 	}
 	traits := q.Op.Traits()
 	memory, id, superseded := r.recents.ofCall(t, st.Now.Timers)
+	// A first try that went through a relay can be overtaken by its repeat.
+	overtaken := t.Via != 0 && id <= memory.highest
 	if superseded {
 		r.refuse(st, t, peer.Unanswered)
 		return nil
-	} else if id < memory.floor || (o.Repeated || t.Origin.Repeated || traits.OnceOnly) && r.repeat(st, t, o, memory.find(id)) {
+	} else if id < memory.floor || (o.Repeated || t.Origin.Repeated || traits.OnceOnly || overtaken) && r.repeat(st, t, o, memory.find(id)) {
 		return nil
 	}
 	if traits.OnceOnly {

@@ -55,7 +55,7 @@ func (n *node) maintain() {
 		d.snapshot, d.snapshotFrom = &protocol.Snapshot{}, len(d.records)
 	}
 	for range 1 + w.random.IntN(6) {
-		if s := d.snapshot; s != nil && !n.core.Continue(n.now(), s) && d.snapshot != nil && !n.dead {
+		if s := d.snapshot; s != nil && !n.dead && !n.core.Continue(n.now(), s) && d.snapshot != nil && !n.dead {
 			d.records, d.snapshot = slices.Clone(d.records[d.snapshotFrom:]), nil
 			n.Hasten()
 		}

@@ -11,9 +11,11 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/ringfence-go/ringfence"
+	"github.com/ringfence-go/ringfence/internal/cluster"
 	"github.com/ringfence-go/ringfence/internal/peer"
 	"github.com/ringfence-go/ringfence/internal/testkit/invariant"
 	"github.com/ringfence-go/ringfence/ring"
+	"github.com/ringfence-go/ringfence/window"
 )
 
 func TestFleet(t *testing.T) { runSeeds(t, fleetRun, 3) }
@@ -188,4 +190,87 @@ func TestHoldersAreAddedBeforeMemoryRunsShort(t *testing.T) {
 	assert.Equal(t, 12_000, invariant.Tally(r.history).Admitted)
 	assert.Greater(t, len(w.holders()), 10)
 	requireClean(t, w)
+}
+
+// exactAdmissions tries many keys once.
+func (n *node) exactAdmissions(r *rule) (admitted int) {
+	for i := range 40 {
+		_, report := n.burst(r, fmt.Sprint(i), 1, 1)
+		admitted += report.Admitted
+	}
+	return admitted
+}
+
+func TestSplitThatLooksLikeDeathLeavesOneSideExact(t *testing.T) {
+	w, r := settledWorld(t, 9), hourly(1, ringfence.Share)
+	most, rest := w.holders()[:3], append(w.holders()[3:], w.callers()...)
+	w.split(most, rest)
+	for _, n := range rest {
+		for _, other := range most {
+			n.core.Cluster(func(s *cluster.State) { s.Refused(n.now().Timers+window.Millisecond, other.ID) })
+		}
+	}
+	w.run(10 * sec)
+	require.Positive(t, rest[0].core.Epoch().Lineage.Forks)
+	assert.Positive(t, most[0].exactAdmissions(r))
+	assert.Zero(t, rest[0].exactAdmissions(r))
+}
+
+func TestMostHoldersReturnLateWithTheirFolders(t *testing.T) {
+	w, _ := worldWithDisks(t, 9)
+	r, dead := hourly(2, ringfence.Deny), w.holders()[:4]
+	require.Equal(t, 40, dead[0].exactAdmissions(r))
+	for _, n := range dead {
+		n.crash(false)
+	}
+	require.True(t, w.mustSettle(15*sec, "a mass kill"))
+	assert.Zero(t, w.running()[0].exactAdmissions(r))
+	for _, n := range dead {
+		w.start(n.Name, n.Addr)
+	}
+	w.run(sec)
+	require.True(t, w.runUntil(15*sec, w.lossless))
+	assert.Equal(t, []int{40, 0}, []int{w.running()[0].exactAdmissions(r), w.running()[0].exactAdmissions(r)})
+}
+
+func TestHolderWithAnOldJournalDoesNotGoOnAlone(t *testing.T) {
+	w, _ := worldWithDisks(t, 8)
+	w.run(sec)
+	stale := w.holders()[0]
+	stale.crash(false)
+	w.run(2 * sec)
+	for _, n := range w.running() {
+		n.crash(false)
+	}
+	n := w.start(stale.Name, stale.Addr)
+	w.run(130 * sec)
+	assert.Zero(t, n.core.Epoch().Lineage.Forks)
+}
+
+func TestHoldersThatHangAndThenDieAreReplaced(t *testing.T) {
+	w := settledWorld(t, 9)
+	dying := w.holders()[:3]
+	for _, n := range dying {
+		n.freeze()
+	}
+	w.run(3 * sec)
+	for _, n := range dying {
+		n.crash(false)
+	}
+	assert.True(t, w.mustSettle(70*sec, "a slow death"))
+}
+
+func TestNodesThatOnlyCallGoOnWithNewHolders(t *testing.T) {
+	w := settledWorld(t, 3)
+	for range 6 {
+		w.joinToCall()
+	}
+	require.True(t, w.mustSettle(15*sec, "joining"))
+	for _, n := range w.holders() {
+		n.crash(false)
+	}
+	for range 3 {
+		w.join()
+	}
+	assert.True(t, w.mustSettle(15*sec, "replacing the holders"))
 }

@@ -34,7 +34,7 @@ func TestMissingSafeguardsAreCaught(t *testing.T) {
 			{"protocol/journal.go", "	p.core.cfg.Journal.Append(j.Now, j.Entries)", "if j.Now%50_000 > 10_000 {\nreturn\n}\np.core.cfg.Journal.Append(j.Now, j.Entries)"},
 		},
 		"the rule that callers have no vote": {
-			{"cluster/fork.go", "!c.fleet.hadReserves || c.cfg.Alone", "true"},
+			{"cluster/fork.go", "!c.fleet.hadReserves && c.epoch.outnumber", "c.epoch.outnumber"},
 		},
 		"the lease": {
 			{"replica/commit.go", "(r.term.Backup == 0 || leased)", "true"},
