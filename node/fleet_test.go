@@ -46,7 +46,7 @@ func TestEveryMemberSeesTheWholeFleet(t *testing.T) {
 			for _, r := range n.Reports(t.Context()) {
 				allowed += r.Stats.Rules[0].Allowed
 			}
-			assert.EqualValues(t, 12, allowed)
+			assert.EqualValues(c, 12, allowed)
 		}, nodetest.Patience, 10*time.Millisecond)
 	}
 }

@@ -67,6 +67,7 @@ func (n *node) startAnew() {
 	before := n.disk
 	n.disk = disk{killIn: before.killIn}
 	for s := new(protocol.Snapshot); n.core.Continue(n.now(), s); {
+		continue
 	}
 	if n.Hasten(); n.dead && !n.halting {
 		n.disk = before

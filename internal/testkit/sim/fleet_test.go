@@ -105,9 +105,10 @@ func TestCallersComeAndGoWithoutAnEpoch(t *testing.T) {
 	for i := range 10 {
 		n := w.join()
 		require.True(t, w.runUntil(sec, func() bool { return n.core.Status().Ready }))
-		if i%3 == 1 {
+		switch i % 3 {
+		case 1:
 			n.leave()
-		} else if i%3 == 2 {
+		case 2:
 			n.crash(i == 2)
 		}
 		w.mustSettle(3*sec, "a caller's change")
@@ -203,7 +204,7 @@ func (n *node) exactAdmissions(r *rule) (admitted int) {
 
 func TestSplitThatLooksLikeDeathLeavesOneSideExact(t *testing.T) {
 	w, r := settledWorld(t, 9), hourly(1, ringfence.Share)
-	most, rest := w.holders()[:3], append(w.holders()[3:], w.callers()...)
+	most, rest := w.holders()[:3], slices.Concat(w.holders()[3:], w.callers())
 	w.split(most, rest)
 	for _, n := range rest {
 		for _, other := range most {
