@@ -79,7 +79,11 @@ func TestRealStorageAndRestart(t *testing.T) {
 	assert.True(t, spend(limit, 1).Degraded)
 	server.Run()
 	require.Eventually(t, func() bool { return !spend("1/h", 1).Degraded }, time.Minute, 10*time.Millisecond)
-	assert.EqualValues(t, 8, spend(limit, 1).Remaining)
+	require.Eventually(t, func() bool {
+		d, err := l.Peek(t.Context(), ringfence.Request{Rule: limit, Key: "sk-live", Limits: limitertest.Limits(limit)})
+		return err == nil && d.Remaining == 8
+	}, time.Minute, 10*time.Millisecond, "Redis has what it stored, and the degraded admission")
+	assert.EqualValues(t, 7, spend(limit, 1).Remaining)
 
 	keys := server.Client.DBSize(t.Context()).Val()
 	spend("1/50ms", 1)
