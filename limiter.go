@@ -84,7 +84,8 @@ type Decision struct {
 	// Limit and Remaining are Unlimited.
 	Limit  int64
 	Window time.Duration
-	// Remaining is the cost that would still be admitted now.
+	// Remaining is the cost that would still be admitted now. In an admission on a
+	// busy key, it and ResetAfter may be up to a second old; a Peek's are exact.
 	Remaining int64
 	// RetryAfter is the least wait after which a denied call would pass.
 	RetryAfter time.Duration

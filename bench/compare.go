@@ -15,9 +15,12 @@ type contender struct {
 	name  string
 	allow allowFunc
 	// drive, if set, takes the place of driving allow from this process alone.
-	drive     func(load) (*sample, error)
-	pids      []int // of its other processes
-	uncounted bool
+	drive func(load) (*sample, error)
+	// start, if set, gives the contender for one run.
+	start func() contender
+	// used is nil if the contender keeps no count that could be verified.
+	used usedFunc
+	pids []int // of its other processes
 }
 
 type row struct {
@@ -47,7 +50,11 @@ func cpuTime(pids []int) (total time.Duration) {
 	return total
 }
 
-func (b *bench) measure(c contender, l load) *sample {
+func (b *bench) measure(c contender, l load) (s *sample) {
+	if c.start != nil {
+		b.within(func(b *bench) { s = b.measure(c.start(), l) })
+		return s
+	}
 	b.runs++
 	l.Duration, l.Run = b.duration, b.runs
 	if c.drive == nil {
@@ -57,8 +64,8 @@ func (b *bench) measure(c contender, l load) *sample {
 	before := cpuTime(c.pids)
 	s, err := c.drive(l)
 	s.CPU = cpuTime(c.pids) - before
-	if err == nil && !c.uncounted {
-		err = verify(b.ctx, l, s, c.allow)
+	if err == nil && c.used != nil {
+		err = verify(b.ctx, l, s, c.used)
 	}
 	if err != nil {
 		check(fmt.Errorf("%s: %.500w", c.name, err))
@@ -99,7 +106,7 @@ func summarize(name string, samples []*sample) row {
 }
 
 func brief(n float64) string {
-	if n >= 1e6 {
+	if n >= 999_500 {
 		return fmt.Sprintf("%.2fM", n/1e6)
 	}
 	return fmt.Sprintf("%.3gk", n/1e3)

@@ -23,7 +23,9 @@ import (
 func nodes(b *bench) {
 	for _, size := range []int{10, 30} {
 		b.within(func(b *bench) {
-			b.compare(fmt.Sprintf("%d nodes: 512 callers, 10,000 keys", size), busy(), b.redisWith(size), b.embedded(size))
+			redis, embedded := b.redis(size), b.embedded(size)
+			b.compare(fmt.Sprintf("%d nodes: 512 callers, 10,000 keys", size), keyed(512), redis, embedded)
+			b.compare(fmt.Sprintf("%d nodes: 512 callers, the total alone", size), totalAlone(512), redis, embedded)
 		})
 	}
 }
@@ -72,7 +74,7 @@ func arrival(b *bench) {
 		for _, n := range c.add(size - len(c.nodes)) {
 			callers.Go(func() {
 				for i := 0; n.WaitReady(ctx) == nil && fleet.Sleep(ctx, 20*time.Millisecond) == nil; i++ {
-					if _, _, err := allowOn(n)(b.ctx, 0, roomy(), strconv.Itoa(i)); err != nil {
+					if _, err := allowOn(n)(b.ctx, call{limit: roomy(), key: strconv.Itoa(i)}); err != nil {
 						degraded.Add(1)
 					}
 					calls.Add(1)
@@ -116,7 +118,7 @@ func idle(b *bench) {
 	c := b.crowd()
 	c.add(8)
 	c.settle()
-	worker, _, _ := b.startWorker(c.nodes[0].Addr(), c.cfg.Secret)
+	worker, _, _ := b.startWorker("-worker", c.nodes[0].Addr(), c.cfg.Secret)
 	for _, size := range []int{10, 200} {
 		for len(c.nodes)+1 < size {
 			c.add(min(40, size-1-len(c.nodes)))

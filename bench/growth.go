@@ -43,7 +43,7 @@ func (n stillNode) fill(ctx context.Context, keys, entries int) {
 	for range entries {
 		n.clock.Advance(100 * time.Millisecond)
 		for i := range keys {
-			if allowed, _, err := n.allow(ctx, 0, roomy(), load{}.key(i)); !allowed {
+			if allowed, err := n.allow(ctx, call{limit: roomy(), key: load{}.key(i)}); !allowed {
 				check(errors.Join(errors.New("a key was denied"), err))
 			}
 		}
@@ -72,9 +72,9 @@ func size(b *bench) {
 	// Each call adds an entry and expires one.
 	sliding := func(entries int) contender {
 		n := b.stillNode(time.Duration(entries) * time.Millisecond)
-		return contender{name: fmt.Sprintf("A log of %d entries", entries), uncounted: true, allow: func(ctx context.Context, _ int, l limit, key string) (bool, int64, error) {
+		return contender{name: fmt.Sprintf("A log of %d entries", entries), allow: func(ctx context.Context, c call) (bool, error) {
 			n.clock.Advance(time.Millisecond)
-			return n.allow(ctx, 0, l, key)
+			return n.allow(ctx, c)
 		}}
 	}
 	b.compare("A long log against a short one", l, sliding(10), sliding(100_000))
@@ -90,7 +90,7 @@ func size(b *bench) {
 		n.fill(b.ctx, keys, 1)
 		growth += fmt.Sprintf("%d million keys take %.0f MB. ", keys/1e6, (heapBytes()-before)/1e6)
 		filled, contenders = append(filled, n), append(contenders, contender{
-			name: fmt.Sprintf("%d million keys", keys/1e6), uncounted: true,
+			name: fmt.Sprintf("%d million keys", keys/1e6),
 			drive: func(l load) (*sample, error) {
 				l.Keys, l.Run = keys, 0
 				return drive(b.ctx, l, n.allow)

@@ -6,28 +6,44 @@ import (
 	"fmt"
 	"math"
 	"math/rand/v2"
+	"strconv"
 	"sync"
 	"sync/atomic"
 	"time"
 )
 
-// A limit is one of the two that every contender knows.
+// A limit is one that every contender knows.
 type limit struct {
 	Name   string
 	Count  int64
 	Window time.Duration
 }
 
-func roomy() limit { return limit{"roomy", 1_000_000_000, time.Minute} }
-func tight() limit { return limit{"tight", 100, time.Hour} }
+// perKey is 1,000 for each second of a run. Its window outlasts the run, so that the counts can be read back.
+func perKey() limit    { return limit{"per-key", 2000, time.Minute} }
+func roomy() limit     { return limit{"roomy", 1_000_000_000, time.Minute} }
+func tight() limit     { return limit{"tight", 100, time.Hour} }
+func perSecond() limit { return limit{"per-second", 1000, time.Second} }
 
-// allowFunc makes one decision. Callers are spread over a contender's nodes.
-type allowFunc func(ctx context.Context, caller int, l limit, key string) (allowed bool, remaining int64, err error)
+// A call is for one key and, if total is set, for that key under the roomy limit too, all or none.
+type call struct {
+	// instance picks the node or the client that makes it.
+	instance   int
+	limit      limit
+	key, total string
+}
+
+type allowFunc func(context.Context, call) (allowed bool, err error)
+
+// usedFunc reads a key's count.
+type usedFunc func(context.Context, call) (int64, error)
 
 // A load is what to do to a contender for one run.
 type load struct {
 	Limit         limit
 	Callers, Keys int
+	// Skewed asks for the key of rank r 1/r as often as the first. Fresh asks for each key once.
+	Skewed, Fresh, Pair bool
 	// Rate, if set, fixes when each call is due, and latency counts from then.
 	Rate int
 	// TimeEvery spaces out the calls that are timed, where timing costs as much as they do.
@@ -38,34 +54,23 @@ type load struct {
 }
 
 // key has 16 bytes.
-func (l load) key(i int) string { return fmt.Sprintf("%04x-%011d", l.Run, i) }
-
-// A histogram has buckets 3% apart, from a nanosecond.
-type histogram [900]int64
-
-const bucketRatio = 1.03
-
-func (h *histogram) add(d time.Duration) {
-	h[min(len(h)-1, int(math.Log(float64(max(d, 1)))/math.Log(bucketRatio)))]++
+func (l load) key(i int) string {
+	b := strconv.AppendInt(make([]byte, 0, 16), (1<<20+int64(l.Run))<<40+int64(i), 16)
+	return string(b)
 }
 
-func (h *histogram) quantile(q float64) time.Duration {
-	var total, seen int64
-	for _, n := range h {
-		total += n
+func (l load) total() string {
+	if !l.Pair {
+		return ""
 	}
-	for i, n := range h {
-		if seen += n; n > 0 && float64(seen) >= q*float64(total) {
-			return time.Duration(math.Pow(bucketRatio, float64(i)+0.5))
-		}
-	}
-	return 0
+	return "total-" + l.key(0)
 }
 
 type sample struct {
 	Calls, Admitted int64
 	Elapsed, CPU    time.Duration
 	Latency         histogram
+	Denied          []bool // by key
 }
 
 func (s *sample) add(o *sample) {
@@ -73,79 +78,119 @@ func (s *sample) add(o *sample) {
 	for i, n := range o.Latency {
 		s.Latency[i] += n
 	}
+	for i, denied := range o.Denied {
+		s.Denied[i] = s.Denied[i] || denied
+	}
+}
+
+// A run is the state that the callers of one load share.
+type run struct {
+	load
+	allow  allowFunc
+	keys   []string
+	denied []atomic.Bool
+	fresh  atomic.Int64
+	began  time.Time
+	done   atomic.Bool
 }
 
 func drive(ctx context.Context, l load, allow allowFunc) (*sample, error) {
-	keys := make([]string, l.Keys)
-	for i := range keys {
-		keys[i] = l.key(i)
+	r := &run{load: l, allow: allow, keys: make([]string, l.Keys), denied: make([]atomic.Bool, l.Keys)}
+	for i := range r.keys {
+		r.keys[i] = l.key(i)
 	}
-	var (
-		callers sync.WaitGroup
-		done    atomic.Bool
-		samples = make([]sample, l.Callers)
-		errs    = make([]error, l.Callers)
-		start   = make(chan struct{})
-		began   time.Time
-	)
+	var callers sync.WaitGroup
+	samples, errs, start := make([]sample, l.Callers), make([]error, l.Callers), make(chan struct{})
 	for caller := range l.Callers {
 		callers.Go(func() {
-			s, random := &samples[caller], rand.New(rand.NewPCG(rand.Uint64(), 0))
-			for <-start; !done.Load() && errs[caller] == nil; s.Calls++ {
-				var from time.Time
-				if l.Rate > 0 {
-					from = began.Add(time.Duration(s.Calls*int64(l.Callers)+int64(caller)) * time.Second / time.Duration(l.Rate))
-					time.Sleep(time.Until(from))
-				} else if l.TimeEvery <= 1 || s.Calls%int64(l.TimeEvery) == 0 {
-					from = time.Now()
-				}
-				allowed, _, err := allow(ctx, caller, l.Limit, keys[random.IntN(len(keys))])
-				if errs[caller] = err; allowed {
-					s.Admitted++
-				}
-				if !from.IsZero() {
-					s.Latency.add(time.Since(from))
-				}
-			}
+			<-start
+			errs[caller] = r.keepCalling(ctx, caller, &samples[caller])
 		})
 	}
-	began = time.Now()
+	r.began = time.Now()
 	close(start)
 	time.Sleep(l.Duration)
-	done.Store(true)
+	r.done.Store(true)
 	callers.Wait()
-	total := &sample{Elapsed: time.Since(began)}
+	total := &sample{Elapsed: time.Since(r.began), Denied: make([]bool, l.Keys)}
 	for i := range samples {
 		total.add(&samples[i])
+	}
+	for i := range r.denied {
+		total.Denied[i] = r.denied[i].Load()
 	}
 	return total, errors.Join(append(errs, ctx.Err())...)
 }
 
-// verify checks that a run admitted what it should have, and that the contender
-// counted exactly that: a fast wrong answer is no result.
-func verify(ctx context.Context, l load, s *sample, allow allowFunc) error {
-	if want := min(s.Calls, l.Limit.Count); s.Admitted != want {
-		return fmt.Errorf("admitted %d of %d calls, not %d", s.Admitted, s.Calls, want)
+func (r *run) keepCalling(ctx context.Context, caller int, s *sample) error {
+	random, c, ranks := rand.NewPCG(rand.Uint64(), 0), call{limit: r.Limit, total: r.total()}, math.Log(float64(r.Keys+1))
+	for ; !r.done.Load(); s.Calls++ {
+		var from time.Time
+		if r.Rate > 0 {
+			from = r.began.Add(time.Duration(s.Calls*int64(r.Callers)+int64(caller)) * time.Second / time.Duration(r.Rate))
+			time.Sleep(time.Until(from))
+		} else if r.TimeEvery <= 1 || s.Calls%int64(r.TimeEvery) == 0 {
+			from = time.Now()
+		}
+		bits := random.Uint64()
+		i := int(bits >> 32 * uint64(r.Keys) >> 32)
+		if r.Skewed {
+			i = int(math.Exp(float64(bits>>32)/(1<<32)*ranks)) - 1
+		}
+		if c.instance, c.key = int(uint16(bits)), r.keys[i]; r.Fresh {
+			c.key = r.key(int(r.fresh.Add(1) - 1))
+		}
+		switch allowed, err := r.allow(ctx, c); {
+		case err != nil:
+			return err
+		case allowed:
+			s.Admitted++
+		case !r.denied[i].Load():
+			r.denied[i].Store(true)
+		}
+		if !from.IsZero() {
+			s.Latency.add(time.Since(from))
+		}
 	}
+	return nil
+}
+
+// verify checks that the contender has counted exactly what it admitted, let no key past its
+// limit, and denied none with room left: a fast wrong answer is no result.
+func verify(ctx context.Context, l load, s *sample, used usedFunc) error {
+	if windows := int64(s.Elapsed / l.Limit.Window); l.Limit.Window <= time.Second { // whose counts have gone by now
+		if s.Admitted < min(s.Calls, windows*l.Limit.Count*9/10) || s.Admitted > (windows+1)*l.Limit.Count {
+			return fmt.Errorf("admitted %d calls in %s", s.Admitted, s.Elapsed)
+		}
+		return nil
+	}
+	if l.Fresh {
+		l.Keys = int(s.Calls)
+	}
+	const width = 256
 	var (
-		checkers        sync.WaitGroup
-		counted, failed atomic.Int64
+		checkers sync.WaitGroup
+		counted  atomic.Int64
+		errs     [width]error
 	)
-	const width = 64
 	for checker := range width {
 		checkers.Go(func() {
-			for i := checker; i < l.Keys; i += width {
-				allowed, remaining, err := allow(ctx, i, l.Limit, l.key(i))
-				if counted.Add(l.Limit.Count - remaining); allowed {
-					counted.Add(-1)
-				} else if err != nil {
-					failed.Add(1)
+			for i := checker; i < l.Keys && errs[checker] == nil; i += width {
+				n, err := used(ctx, call{instance: i, limit: l.Limit, key: l.key(i)})
+				if counted.Add(n); err == nil && (n > l.Limit.Count || i < len(s.Denied) && s.Denied[i] && n < l.Limit.Count) {
+					err = fmt.Errorf("a key has %d of %d, and it is %v that it was denied", n, l.Limit.Count, s.Denied[i])
 				}
+				errs[checker] = err
 			}
 		})
 	}
-	if checkers.Wait(); counted.Load() != s.Admitted || failed.Load() > 0 {
-		return fmt.Errorf("admitted %d calls, but counted %d (%d checks failed)", s.Admitted, counted.Load(), failed.Load())
+	if checkers.Wait(); errors.Join(errs[:]...) != nil || counted.Load() != s.Admitted {
+		return errors.Join(append(errs[:], fmt.Errorf("admitted %d calls, and counted %d", s.Admitted, counted.Load()))...)
+	}
+	if l.Pair {
+		if n, err := used(ctx, call{limit: roomy(), key: l.total()}); n != s.Admitted {
+			return errors.Join(err, fmt.Errorf("admitted %d calls, but the total is %d", s.Admitted, n))
+		}
 	}
 	return nil
 }

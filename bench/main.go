@@ -76,7 +76,11 @@ func main() {
 	chart := flag.String("chart", "", "write a chart to this SVG file")
 	profile := flag.String("cpuprofile", "", "write a CPU profile to this file")
 	seed := flag.String("worker", "", "be a worker process of the run at this address")
-	if flag.Parse(); *seed != "" {
+	bare := flag.String("bare", "", "be a worker process that serves HTTP at this address")
+	if flag.Parse(); *bare != "" {
+		serveBare(*bare)
+		return
+	} else if *seed != "" {
 		b.within(func(b *bench) { b.work(*seed) })
 		return
 	}

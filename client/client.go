@@ -114,6 +114,24 @@ func (b *backend) All(ctx context.Context, reqs []ringfence.Request) (ds ringfen
 	return ds, err
 }
 
+func (b *backend) Each(ctx context.Context, reqs []ringfence.Request) []ringfence.Outcome {
+	outcomes, calls := make([]ringfence.Outcome, len(reqs)), make([]*call, len(reqs))
+	for _, round := range engine.Rounds(reqs) {
+		for _, i := range round {
+			calls[i], outcomes[i].Err = b.start(ctx, limiterv1.Call_OP_ALLOW, false, nil, reqs[i])
+		}
+		for _, i := range round {
+			if o := &outcomes[i]; o.Err == nil {
+				var decisions []*limiterv1.Decision
+				if decisions, o.Err = b.finish(ctx, calls[i], nil); o.Err == nil {
+					o.Decision = decisionOn(&reqs[i], decisions[0])
+				}
+			}
+		}
+	}
+	return outcomes
+}
+
 // decisionOn leaves out a receipt that came only in case the call was cancelled.
 func decisionOn(req *ringfence.Request, in *limiterv1.Decision) ringfence.Decision {
 	d := apiconv.Decision(in)
@@ -130,6 +148,14 @@ func (c *Client) wake(serials ...uint64) {
 }
 
 func (b *backend) ask(ctx context.Context, op limiterv1.Call_Op, onceOnly bool, try *behalf.Try, reqs ...ringfence.Request) ([]*limiterv1.Decision, error) {
+	c, err := b.start(ctx, op, onceOnly, try, reqs...)
+	if err != nil {
+		return nil, err
+	}
+	return b.finish(ctx, c, try)
+}
+
+func (b *backend) start(ctx context.Context, op limiterv1.Call_Op, onceOnly bool, try *behalf.Try, reqs ...ringfence.Request) (*call, error) {
 	c, _ := b.answered.Get().(*call)
 	if c == nil {
 		c = &call{message: &limiterv1.Call{}, done: make(chan struct{}, 1)}
@@ -150,16 +176,17 @@ func (b *backend) ask(ctx context.Context, op limiterv1.Call_Op, onceOnly bool, 
 		return nil, request.Invalid(fmt.Sprintf("the requests take more than %d KiB together", apiconv.MaxRequestBytes>>10))
 	}
 	c.deadline, _ = ctx.Deadline()
-	if err := b.calls.add(c); err != nil {
-		return nil, err
-	}
+	return c, b.calls.add(c)
+}
+
+func (b *backend) finish(ctx context.Context, c *call, try *behalf.Try) ([]*limiterv1.Decision, error) {
 	b.await(ctx, c)
 	// A call that ended any other way may still be on its way out.
 	decisions := c.decisions
 	if c.err != nil {
 		return nil, c.err
-	} else if len(decisions) != len(reqs) {
-		return nil, fmt.Errorf("%d decisions came back for %d requests", len(decisions), len(reqs))
+	} else if asked := len(c.message.GetRequests()); len(decisions) != asked {
+		return nil, fmt.Errorf("%d decisions came back for %d requests", len(decisions), asked)
 	}
 	if try != nil {
 		try.Ordered = c.ordered

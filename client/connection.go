@@ -21,6 +21,7 @@ import (
 	"google.golang.org/grpc/status"
 
 	"github.com/ringfence-go/ringfence/api/limiterv1"
+	"github.com/ringfence-go/ringfence/internal/apiconv"
 	"github.com/ringfence-go/ringfence/internal/behalf"
 )
 
@@ -158,7 +159,7 @@ func (c *Client) open(ctx context.Context, conn *grpc.ClientConn, wantReady bool
 	if c.cfg.Token != "" {
 		ctx = metadata.AppendToOutgoingContext(ctx, "authorization", "Bearer "+c.cfg.Token)
 	}
-	return limiterv1.NewLimiterClient(conn).Stream(ctx)
+	return limiterv1.NewLimiterClient(conn).Stream(ctx, grpc.ForceCodecV2(apiconv.NewCodec()))
 }
 
 // send leaves it to Recv to say why the stream broke.

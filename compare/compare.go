@@ -214,3 +214,14 @@ func (l *Limiter) tally(j job, second ringfence.Decisions, err error) {
 		s.Samples = append(s.Samples[max(0, len(s.Samples)+1-maxSamples):], Disagreement{time.Now(), j.reqs, j.primary.Tightest(), second.Tightest()})
 	}
 }
+
+func (b *backend) Each(ctx context.Context, reqs []ringfence.Request) []ringfence.Outcome {
+	outcomes := make([]ringfence.Outcome, len(reqs))
+	for _, round := range engine.Rounds(reqs) {
+		request.Together(len(round), func(j int) {
+			o := &outcomes[round[j]]
+			o.Decision, o.Err = b.Do(ctx, window.Take, reqs[round[j]])
+		})
+	}
+	return outcomes
+}

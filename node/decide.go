@@ -56,11 +56,14 @@ func (f forClients) AllowFor(by behalf.Call, req ringfence.Request, deadline tim
 	err := n.engine.Prepare(ctx, &p.call, window.Take, &p.req)
 	p.call.OnBehalf(&by, 0)
 	patience, hurried := n.patience(ctx, deadline)
-	switch now := n.clock.now(); {
-	case err != nil || hurried && patience <= 0:
+	if err != nil || hurried && patience <= 0 {
 		p.release()
 		done(ringfence.Decision{}, cmp.Or(err, context.DeadlineExceeded))
-	case n.decideAtOnce(&p.Result, now, &p.call, false):
+		return
+	}
+	now := n.clock.now()
+	switch answered, _ := n.decideAtOnce(&p.Result, now, &p.call); {
+	case answered:
 		p.end()
 	case hurried && n.sheds(now, &p.call, patience):
 		p.shed(&p.call)
@@ -93,47 +96,77 @@ func (s *store) All(ctx context.Context, reqs []ringfence.Request) (ringfence.De
 	return s.engine.All(ctx, reqs)
 }
 
+func (s *store) HasCredit(c *engine.Call) bool {
+	return !c.Rule.Local && s.core.HasCredit(s.clock.now(), c.Query, &c.Behalf)
+}
+
+func (s *store) Each(ctx context.Context, reqs []ringfence.Request) []ringfence.Outcome {
+	return s.engine.Each(ctx, reqs)
+}
+
+func (s *store) DecideAll(ctx context.Context, calls []*engine.Call) {
+	n, pendings := (*Node)(s), make([]*pending, 0, 16)
+	for _, c := range calls {
+		var res peer.Result
+		p := n.start(ctx, c, &res)
+		if pendings = append(pendings, p); p == nil {
+			c.Err = n.setAnswer(ctx, c, &res)
+		}
+	}
+	for i, p := range pendings {
+		if p != nil {
+			calls[i].Err = p.finish(ctx, calls[i])
+		}
+	}
+}
+
 func (n *Node) decide(ctx context.Context, c *engine.Call) error {
 	var res peer.Result
-	if now := n.clock.now(); !n.decideAtOnce(&res, now, c, true) {
-		p := n.newPending()
-		deadline, _ := ctx.Deadline()
-		patience, hurried := n.patience(ctx, deadline)
-		if hurried && n.sheds(now, c, patience) {
-			p.holdAndShed(ctx, now.Timers+min(window.Span(patience), maxHold), c)
-		} else {
-			p.submit(now, c, patience, hurried, ctx.Done() != nil)
-			p.await(ctx)
-		}
-		res = p.Result
-		p.release()
+	if p := n.start(ctx, c, &res); p != nil {
+		return p.finish(ctx, c)
 	}
 	return n.setAnswer(ctx, c, &res)
 }
 
-// floodRepeats is how often a denial is repeated, within a tenth of a second, before
-// its callers give way.
-const floodRepeats = 2048
-
-func (n *Node) decideAtOnce(res *peer.Result, now peer.Now, c *engine.Call, mayBlock bool) bool {
-	if c.Unlimited() {
-		return true
+// start returns nil if it has filled in the result.
+func (n *Node) start(ctx context.Context, c *engine.Call, res *peer.Result) *pending {
+	now := n.clock.now()
+	if ok, repeats := n.decideAtOnce(res, now, c); ok {
+		n.giveWay(ctx, now, c, !res.Allowed, repeats)
+		return nil
 	}
-	ok, repeats := n.core.DecideAtOnce(res, now, &c.Query, &c.Behalf, c.Rule.Fallback, c.Rule.Local)
-	if repeats > floodRepeats && mayBlock {
-		n.giveWay(now, repeats)
+	p := n.newPending()
+	deadline, _ := ctx.Deadline()
+	patience, hurried := n.patience(ctx, deadline)
+	if p.held = hurried && n.sheds(now, c, patience); p.held {
+		n.brake.hold(now.Timers+min(window.Span(patience), maxHold), p.ended)
+	} else {
+		p.submit(now, c, patience, hurried, ctx.Done() != nil)
 	}
-	return ok
+	return p
 }
 
-// giveWay keeps callers that spin on a repeated denial from starving everything else.
-// They never block, and Go looks at sockets only every 10 ms unless a core is idle.
-func (n *Node) giveWay(now peer.Now, repeats uint32) {
-	if repeats%8 == 0 && n.core.Admitting(now) {
-		time.Sleep(time.Millisecond)
-	} else if repeats%256 == 0 {
+// Callers that never need to wait must not hold up those that do.
+const (
+	yieldEvery = 31
+	// floodRepeats is how often a key is answered here before its callers count as a flood.
+	floodRepeats, floodYieldEvery = 2048, 7
+)
+
+// giveWay follows an answer that this node has given by itself, so many times in a row.
+func (n *Node) giveWay(ctx context.Context, now peer.Now, c *engine.Call, denied bool, repeats uint32) {
+	if denied && repeats > floodRepeats && repeats%floodYieldEvery == 0 && n.network != nil && n.core.Admitting(now, &c.Query) {
+		n.network.turnstile.wait(ctx)
+	} else if repeats%yieldEvery == yieldEvery-1 {
 		runtime.Gosched()
 	}
+}
+
+func (n *Node) decideAtOnce(res *peer.Result, now peer.Now, c *engine.Call) (ok bool, repeats uint32) {
+	if c.Unlimited() {
+		return true, 0
+	}
+	return n.core.DecideAtOnce(res, now, &c.Query, &c.Behalf, c.Rule.Fallback, c.Rule.Local)
 }
 
 // setAnswer counts a degraded answer, and gives an error where there is no answer.

@@ -23,6 +23,8 @@ type network struct {
 	port      *port.Port
 	transport *transport.Transport
 	gossip    *gossip.Gossip
+	turnstile *turnstile
+	turning   sync.WaitGroup
 	inquiries sync.Map // the channel of each Reports call that is running
 }
 
@@ -69,7 +71,15 @@ func listen(n *Node) (_ *network, err error) {
 		Self: n.self, Port: nw.port, Seeds: seeds, Secrets: n.cfg.secrets(), Probe: nw.probe, Held: nw.held, Calling: n.calling.Load, Logger: n.cfg.Logger,
 		Publish: func(v cluster.View) { n.core.Cluster(func(s *cluster.State) { s.SetView(n.clock.now().Timers, v) }) },
 	})
-	return nw, err
+	if err != nil {
+		return nil, err
+	}
+	if nw.turnstile, err = newTurnstile(); err != nil {
+		nw.gossip.Close()
+		return nil, err
+	}
+	nw.turning.Go(nw.turnstile.run)
+	return nw, nil
 }
 
 func (nw *network) run() {
@@ -84,6 +94,8 @@ func (nw *network) close() {
 	nw.gossip.Close()
 	nw.transport.Close()
 	_ = nw.port.Close()
+	nw.turnstile.close()
+	nw.turning.Wait()
 }
 
 func asPeer(m cluster.Member) transport.Peer {

@@ -19,6 +19,7 @@ type pending struct {
 	ended chan struct{}
 	timer *time.Timer
 	timed bool // the timer was started
+	held  bool // by the brake, to be shed
 
 	callback func(ringfence.Decision, error)
 	// These are only for a callback.
@@ -46,14 +47,18 @@ func (p *pending) submit(now peer.Now, c *engine.Call, patience time.Duration, h
 	p.node.core.Submit(now, &p.Call)
 }
 
-func (p *pending) holdAndShed(ctx context.Context, until window.Micros, c *engine.Call) {
-	p.node.brake.hold(until, p.ended)
-	if <-p.ended; errors.Is(ctx.Err(), context.Canceled) {
+// finish waits for the answer, and gives it to the call.
+func (p *pending) finish(ctx context.Context, c *engine.Call) error {
+	defer p.release()
+	if !p.held {
+		p.await(ctx)
+	} else if <-p.ended; errors.Is(ctx.Err(), context.Canceled) {
 		p.Result.Cause = peer.Stopped
-		return
+	} else {
+		p.shed(c)
+		<-p.ended
 	}
-	p.shed(c)
-	<-p.ended
+	return p.node.setAnswer(ctx, c, &p.Result)
 }
 
 func (p *pending) shed(c *engine.Call) {

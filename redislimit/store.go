@@ -238,3 +238,9 @@ func (s *store) every(period time.Duration, job func()) {
 		}
 	}
 }
+
+func (s *store) DecideAll(ctx context.Context, calls []*engine.Call) {
+	request.Together(len(calls), func(i int) { calls[i].Err = s.Decide(ctx, calls[i]) })
+}
+
+func (*store) HasCredit(*engine.Call) bool { return false }

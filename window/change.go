@@ -1,6 +1,10 @@
 package window
 
-import "github.com/ringfence-go/ringfence/internal/wire"
+import (
+	"cmp"
+
+	"github.com/ringfence-go/ringfence/internal/wire"
+)
 
 // A patch is a list of tagged pieces, for the logs of one key.
 const (
@@ -18,6 +22,8 @@ const (
 	refund              // remove cost, after passing over skip; a bucket refills skip microseconds later
 	floor               // hide all so far from view, and keep the log until time
 	wipe                // remove everything, and keep the log until time
+	lend                // open a loan
+	repay               // replace mark's loan by what was spent
 	verbCount
 )
 
@@ -36,6 +42,8 @@ type change struct {
 	cost, skip int64
 	mark       mark
 	view       view
+	loan       *loan
+	spent      []byte
 }
 
 func (l *log) apply(c *change) {
@@ -53,10 +61,8 @@ func (l *log) apply(c *change) {
 		}
 	}
 	isBucket := l.header.kind == Tokens
-	if isBucket && c.header != nil {
-		l.drain(c.at, c.header.refill)
-	} else if isBucket {
-		l.drain(c.at, l.header.refill)
+	if isBucket {
+		l.startBucketChange(c)
 	}
 	if c.header != nil {
 		l.setHeader(c.at, c.header)
@@ -64,24 +70,40 @@ func (l *log) apply(c *change) {
 	if c.verb != admit || c.header != nil {
 		l.edits++
 	}
-	if c.verb >= settle && l.newest.cost > 0 {
+	if c.verb >= settle && c.verb <= wipe && l.newest.cost > 0 {
 		l.keepUntil(l.endOf(l.newest.tail))
 	}
-	if c.verb >= floor && c.time > c.at {
+	if c.verb >= floor && c.verb <= wipe && c.time > c.at {
 		l.keepUntil(c.time)
 	}
 	if l.more != nil {
 		l.more.mergeID = 0 // copies that follow this change were alike before it
 	}
-	l.act(c, isBucket)
+	if l.act(c, isBucket); l.more != nil && l.more.lending != nil {
+		l.tidyLoans(c.at)
+	}
 	l.forgetWriters(c.at)
 	l.dropIdleExtras(c.at)
+}
+
+// startBucketChange leaves a bucket that has loans out as it is, if the change can wait with those.
+func (l *log) startBucketChange(c *change) {
+	f := cmp.Or(c.header, l.header).refill
+	if l.loans() != nil {
+		if f == l.header.refill && (c.verb == admit || c.verb == lend || c.verb == repay) {
+			return
+		}
+		l.foldTo(c.at)
+	}
+	l.drain(c.at, f)
 }
 
 func (l *log) act(c *change, isBucket bool) {
 	switch c.verb {
 	case admit, reserve:
-		if l.charged += c.cost; isBucket {
+		if l.charged += c.cost; isBucket && c.verb == admit && l.loans() != nil {
+			l.more.lending.postpone(entry{time: c.at, cost: c.cost})
+		} else if isBucket {
 			l.takeTokens(c.cost)
 		} else if c.cost > 0 && l.total() <= maxCost {
 			l.admit(c.at, entry{time: c.time, cost: c.cost})
@@ -106,7 +128,15 @@ func (l *log) act(c *change, isBucket bool) {
 		l.setFloor(c.at, c.view)
 	case wipe:
 		l.newest = run{head: c.at}
-		l.extras().older, l.more.open = olderRuns{}, nil
+		l.extras().older, l.more.open, l.more.lending = olderRuns{}, nil, nil
+	case lend:
+		o := *c.loan
+		o.writerID, o.serial, l.charged = l.writerID, l.edits, l.charged+o.amount
+		if l.addLoan(c.at, o); isBucket {
+			l.takeTokens(0)
+		}
+	case repay:
+		l.repay(c.at, c.mark, c.spent)
 	default:
 		if isBucket {
 			l.takeTokens(0)
@@ -158,6 +188,11 @@ func (l *log) appendChange(b *wire.Buffer, before uint64, c *change) {
 	case floor:
 		b.Uint(uint64(c.time - c.at))
 		c.view.append(b)
+	case lend:
+		c.loan.append(b)
+	case repay:
+		c.mark.append(b)
+		b.Bytes(c.spent)
 	default:
 	}
 	b.Close(start)
@@ -187,6 +222,10 @@ func (t *Table) readChange(p *changePiece, data []byte) error {
 		p.skip = int64(r.UpTo(4 * maxCost))
 	case floor:
 		p.time, p.view = p.at+Micros(r.UpTo(2*maxSpan)), readView(&r)
+	case lend:
+		p.loan, t.hasLent = new(readLoan(&r)), true
+	case repay:
+		p.mark, p.spent = readMark(&r), r.Bytes()
 	default:
 	}
 	return r.SkipFields()

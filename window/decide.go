@@ -90,7 +90,7 @@ func (t *Table) admitPlainly(v *Verdict, rec *record, now Micros, q *Query, patc
 
 func (l *log) isPlain() bool {
 	x := l.more
-	return x == nil || x.older.runs != nil && x.next == nil && x.mergeID == 0 && len(x.earlier)+len(x.notes)+len(x.open) == 0
+	return x == nil || x.older.runs != nil && x.next == nil && x.lending == nil && x.mergeID == 0 && len(x.earlier)+len(x.notes)+len(x.open) == 0
 }
 
 // write makes a change as this table's author, to the log that is to have a header like the given one.
@@ -114,7 +114,7 @@ func (t *Table) write(now Micros, rec *record, like *header, c *change, patch *w
 	if c.restart || c.writerID != l.writerID || !wanted.equal(l.header) {
 		c.header = t.headers.share(&wanted)
 	}
-	c.time += c.at
+	c.time, t.hasLent = c.time+c.at, t.hasLent || c.verb == lend
 	if l.apply(c); patch != nil {
 		l.appendChange(patch, before, c)
 	}
@@ -142,6 +142,8 @@ func (st *step) run(q *Query) Verdict {
 	switch {
 	case traits.Frees:
 		st.free(q)
+	case q.Op == Repay:
+		return Verdict{}
 	case q.Op == Renew:
 		return st.renew(q)
 	case q.Op == Pause:

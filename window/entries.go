@@ -235,15 +235,25 @@ func (l *log) remove(skip, amount int64) {
 	}
 }
 
-// cutAfter removes the runs from the first with an entry later than a time, and returns their entries.
-func (l *log) cutAfter(time Micros) (entries []entry) {
-	from, _ := l.runAfter(time)
-	to := len(l.older()) + 1
-	for i := from; i < to; i++ {
-		for e := range l.run(i).all {
-			entries = append(entries, e)
-		}
+// cutAfter removes the entries later than a time, and appends them to a list.
+func (l *log) cutAfter(time Micros, later []entry) []entry {
+	if l.newest.tail <= time {
+		return later
 	}
-	l.removeRuns(from, to)
-	return entries
+	first, _ := l.runAfter(time)
+	kept, end := *l.run(first), len(l.older())+1
+	later = kept.cutAfter(time, later)
+	for i := first + 1; i < end; i++ {
+		r := *l.run(i)
+		later = r.cutAfter(time, later)
+	}
+	if first+1 < end {
+		l.removeRuns(first+1, end)
+	}
+	if kept.cost > 0 {
+		l.newest = kept
+	} else {
+		l.removeRuns(first, first+1)
+	}
+	return later
 }

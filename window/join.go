@@ -45,18 +45,24 @@ func (l *log) add(at Micros, e entry, coarseness Micros) {
 	}
 }
 
-// admit adds an admission, which is the newest unless a lease or a wall clock has changed.
-func (l *log) admit(at Micros, e entry) {
+// addLast is add, with short cuts for an exact window.
+func (l *log) addLast(at Micros, e entry) {
 	r, views := &l.newest, l.header.views
-	switch exact := len(views) > 0 && views[0].grain == 0; {
-	case e.time < r.tail && r.cost > 0 && l.header.kind != Calendar:
-		l.adjust(e.time, e.cost)
-	// The next two cases are what add would do, sooner.
+	switch exact := len(views) > 0 && views[0].grain == 0 && e.spread == 0; {
 	case exact && e.time/Millisecond != r.tail/Millisecond:
 		l.push(e)
 	case exact && len(views) == 1 && len(l.notes()) == 0 && r.addToNewest(e):
 	default:
 		l.add(at, e, 0)
+	}
+}
+
+// admit adds an admission, which is the newest unless a lease or a wall clock has changed.
+func (l *log) admit(at Micros, e entry) {
+	if e.time < l.newest.tail && l.newest.cost > 0 && l.header.kind != Calendar {
+		l.adjust(e.time, e.cost)
+	} else {
+		l.addLast(at, e)
 	}
 	if l.newest.full() || len(l.older()) >= maxRuns {
 		l.shorten(at)
@@ -97,13 +103,13 @@ func (l *log) include(at Micros, entries []entry) {
 	if len(entries) == 0 {
 		return
 	}
-	own := l.cutAfter(entries[0].time - 1)
+	own := l.cutAfter(entries[0].time-1, make([]entry, 0, 96))
 	for len(own)+len(entries) > 0 {
 		if len(own) == 0 || len(entries) > 0 && entries[0].time < own[0].time {
 			own, entries = entries, own
 		}
 		if l.total() <= maxCost {
-			l.add(at, own[0], 0)
+			l.addLast(at, own[0])
 		}
 		own = own[1:]
 	}

@@ -30,6 +30,7 @@ type extras struct {
 	earlier []writer
 	notes   []note
 	open    []receiptBlock
+	lending *lending
 	// keepUntil outlasts what has been freed, or a stale copy could bring it back.
 	keepUntil Micros
 	// mergeID is set when two copies are combined. Tables that combine the same two may
@@ -65,7 +66,11 @@ func (l *log) bytes() int {
 	if x == nil {
 		return cap(l.newest.packed)
 	}
-	return cap(l.newest.packed) + int(unsafe.Sizeof(*x)) + x.older.size() + cap(x.earlier)*int(unsafe.Sizeof(writer{})) +
+	lending := 0
+	if x.lending != nil {
+		lending = int(unsafe.Sizeof(*x.lending)) + cap(x.lending.loans)*int(unsafe.Sizeof(loan{})) + len(x.lending.recent)*int(unsafe.Sizeof(entry{}))
+	}
+	return cap(l.newest.packed) + int(unsafe.Sizeof(*x)) + lending + x.older.size() + cap(x.earlier)*int(unsafe.Sizeof(writer{})) +
 		cap(x.notes)*int(unsafe.Sizeof(note{})) + cap(x.open)*int(unsafe.Sizeof(receiptBlock{}))
 }
 
@@ -104,6 +109,13 @@ func (l *log) expiry() Micros {
 	if l.more != nil && l.more.keepUntil != 0 {
 		end = max(end, l.more.keepUntil)
 	}
+	for i := range l.loans() {
+		if o := &l.more.lending.loans[i]; l.header.kind == Sliding {
+			end = max(end, l.endOf(o.end()))
+		} else {
+			end = max(end, o.keep)
+		}
+	}
 	return end + l.skew
 }
 
@@ -128,7 +140,7 @@ func (l *log) trim(at Micros) {
 }
 
 func (l *log) dropIdleExtras(at Micros) {
-	if x := l.more; x != nil && x.older.runs == nil && x.next == nil && len(x.earlier)+len(x.notes)+len(x.open) == 0 &&
+	if x := l.more; x != nil && x.older.runs == nil && x.next == nil && x.lending == nil && len(x.earlier)+len(x.notes)+len(x.open) == 0 &&
 		(x.keepUntil <= at || l.newest.cost > 0 && x.keepUntil <= l.endOf(l.newest.tail)) {
 		l.more = nil
 	}
@@ -144,8 +156,9 @@ func shrunk[T any](list []T) []T {
 
 // A reading is how much of a log one limit counts.
 type reading struct {
-	log  *log // nil if there is none
-	used int64
+	log *log // nil if there is none
+	// lent may have been used too.
+	used, lent int64
 }
 
 func (l *log) read(now Micros, limit *Limit) reading {
@@ -155,12 +168,13 @@ func (l *log) read(now Micros, limit *Limit) reading {
 	at := now - l.skew
 	switch limit.Kind {
 	case Tokens:
-		return reading{l, l.owed(at)}
+		bucket := l.folded()
+		return reading{bucket, bucket.owed(at), l.lent()}
 	case Sliding:
-		return reading{l, l.total() - l.outside(at, limit.view())}
+		return reading{l, l.total() - l.outside(at, limit.view()), l.lent()}
 	default:
 		ended, _ := l.through(at)
-		return reading{l, l.total() - ended}
+		return reading{l, l.total() - ended, l.lent()}
 	}
 }
 

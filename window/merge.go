@@ -208,9 +208,18 @@ func (t *Table) absorb(now Micros, rec *record, theirs *log) {
 // those are is not kept, so it takes the newest that they can be.
 func (l *log) takeFrom(now Micros, other *log, d lead) {
 	at, shift := now-l.skew, other.skew-l.skew
+	for _, o := range other.loans() {
+		if l.findLoan(mark{writerID: o.writerID, serial: o.serial}) < 0 && l.serialsKnown(other, receiptBlock{writerID: o.writerID, first: o.serial})&1 == 0 {
+			o.start, o.keep, d.cost = o.start+shift, o.keep+shift, max(0, d.cost-o.amount)
+			l.addLoan(at, o)
+		}
+	}
 	if l.header.kind == Tokens {
+		if l.loans() != nil {
+			l.foldTo(at)
+		}
 		l.drain(at, l.header.refill)
-		l.takeTokens(min(d.cost, other.owed(now-other.skew)))
+		l.takeTokens(min(d.cost, other.folded().owed(now-other.skew)))
 		return
 	}
 	for v := range other.views(now - other.skew) {

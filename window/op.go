@@ -18,6 +18,7 @@ const (
 	Reset             // free everything
 	Revoke            // Undo, for an admission that was only Revocable
 	Pause             // deny everything for a while
+	Repay             // nothing but the repaying of a loan, which any query can bring
 )
 
 // Traits say how an operation is to be treated.
@@ -62,6 +63,8 @@ func (op Op) Traits() Traits {
 		return Traits{Name: "revoke", Amends: true, Frees: true, OnceOnly: true}
 	case Pause:
 		return Traits{Name: "pause", Amends: true}
+	case Repay:
+		return Traits{Name: "repay", Amends: true}
 	}
 	return Traits{}
 }

@@ -17,6 +17,8 @@ const (
 	fieldRevocable
 	fieldAhead
 	fieldFor
+	fieldGlance
+	fieldCredit
 )
 
 // Append encodes the query.
@@ -43,6 +45,14 @@ func (q *Query) Append(b *wire.Buffer) {
 	b.Flag(fieldRevocable, q.Revocable)
 	b.UintField(fieldAhead, uint64(q.Ahead))
 	b.UintField(fieldFor, uint64(q.For))
+	if b.Flag(fieldGlance, q.Glance); q.Credit != nil {
+		start := b.OpenField(fieldCredit)
+		b.Bytes(q.Credit.Repaid)
+		b.Bytes(q.Credit.Spent)
+		b.Bytes(q.Credit.Origins)
+		b.Uint(uint64(q.Credit.Want))
+		b.Close(start)
+	}
 }
 
 // Decode undoes Append. The query reuses the memory of its limits, and its
@@ -76,6 +86,13 @@ func (q *Query) Decode(data []byte) error {
 			q.Revocable = true
 		case fieldAhead:
 			q.Ahead = int64(min(f.Uint, maxCost))
+		case fieldGlance:
+			q.Glance = true
+		case fieldCredit:
+			in := wire.NewReader(f.Bytes)
+			if q.Credit = (&Credit{in.Bytes(), in.Bytes(), in.Bytes(), int64(in.UpTo(maxCost))}); in.Err() != nil {
+				r.Fail()
+			}
 		case fieldFor:
 			q.For = Micros(min(f.Uint, maxSpan))
 		}

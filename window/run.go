@@ -166,3 +166,23 @@ func (r *run) all(yield func(entry) bool) {
 		}
 	}
 }
+
+// cutAfter removes the entries later than a time, and appends them to a list.
+func (r *run) cutAfter(time Micros, later []entry) []entry {
+	whole, now, end := *r, r.head, int(r.start)
+	r.cost = 0
+	for at, left := end, whole.cost; left > 0; {
+		e, next := whole.unpack(at)
+		if at != int(r.start) {
+			now += e.time
+		}
+		if e.time = now; now > time {
+			later = append(later, e)
+		} else {
+			r.cost, r.tail, r.last, end = r.cost+e.cost, now, uint16(at), next
+		}
+		at, left = next, left-e.cost
+	}
+	r.packed = r.packed[:end]
+	return later
+}

@@ -40,6 +40,8 @@ type Table struct {
 
 	author   Author
 	loss     Loss
+	amending step // spares amend an allocation
+	hasLent  bool // or has copied a log that may have
 	journal  *Journal
 	bytes    int
 	ledger   Ledger

@@ -1,6 +1,8 @@
 package window
 
-func (st *step) left(q *Query, i int) int64 { return q.Limits[i].Capacity() - st.readings[i].used }
+func (st *step) left(q *Query, i int) int64 {
+	return q.Limits[i].Capacity() - st.readings[i].used - st.readings[i].lent
+}
 
 func (st *step) fits(q *Query, cost int64) bool {
 	for i := range q.Limits {
@@ -36,6 +38,8 @@ func (st *step) judge(q *Query, cost int64) (v Verdict) {
 func (r reading) waitInLine(now Micros, limit *Limit, cost int64, several bool) (wait Micros) {
 	capacity := limit.Capacity()
 	switch {
+	case r.lent > 0 && r.used <= capacity-cost: // only a copy gives such a denial
+		return LoanLife
 	case cost <= capacity || !several:
 		return r.waitFor(now, limit, capacity-cost)
 	case limit.Kind == Tokens && r.used == 0:

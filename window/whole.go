@@ -11,6 +11,8 @@ const (
 	fieldBlock
 	fieldKeptFor
 	fieldMergeID
+	fieldLoan
+	fieldRecent
 )
 
 // appendWhole writes times relative to the log's present, which keeps them short.
@@ -49,10 +51,28 @@ func (l *log) appendWhole(b *wire.Buffer, now Micros) {
 		for _, o := range x.open {
 			field(fieldBlock, int64(o.writerID), int64(o.first), int64(o.bits), int64(o.newest-at), int64(o.shift), int64(o.ended), o.lowest, int64(o.lowestPart))
 		}
+		if x.lending != nil {
+			x.lending.append(b)
+		}
 		b.UintField(fieldKeptFor, uint64(max(0, x.keepUntil-at)))
 		b.UintField(fieldMergeID, uint64(x.mergeID))
 	}
 	b.Close(piece)
+}
+
+func (x *lending) append(b *wire.Buffer) {
+	for i := range x.loans {
+		start := b.OpenField(fieldLoan)
+		x.loans[i].append(b)
+		b.Close(start)
+	}
+	start := b.OpenField(fieldRecent)
+	b.Int(int64(x.foldedTo))
+	for _, e := range x.recent {
+		b.Int(int64(e.time - x.foldedTo))
+		b.Uint(uint64(e.cost))
+	}
+	b.Close(start)
 }
 
 func (l *log) appendEntries(b *wire.Buffer, at Micros) {
@@ -85,6 +105,7 @@ func (t *Table) readWhole(now Micros, data []byte) (l log, err error) {
 			r.Fail()
 		}
 	}
+	t.hasLent = t.hasLent || l.loans() != nil
 	return l, r.Err()
 }
 
@@ -114,6 +135,13 @@ func (l *log) readField(at Micros, f wire.Field, r *wire.Reader) {
 		l.addBlocks(receiptBlock{uint32(r.Int()), uint32(r.Int()), uint64(r.Int()), at + readTime(r), readTime(r), readTime(r), within(-maxCost, maxCost), Micros(within(0, maxSpan))})
 	case f.Number == fieldKeptFor:
 		l.keepUntil(at + Micros(min(f.Uint, 4*maxSpan)))
+	case f.Number == fieldLoan:
+		l.addLoan(at, readLoan(r))
+	case f.Number == fieldRecent && l.loans() != nil:
+		x := l.more.lending
+		for x.foldedTo = readTime(r); r.More(); {
+			x.recent = append(x.recent, entry{time: x.foldedTo + readTime(r), cost: int64(r.UpTo(maxCost))})
+		}
 	case f.Number == fieldMergeID:
 		l.extras().mergeID = uint32(f.Uint)
 	}

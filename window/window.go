@@ -105,6 +105,10 @@ type Query struct {
 	OnlyNamed bool
 	// Revocable asks for a receipt that is good for Revoke, and takes no memory.
 	Revocable bool
+	// Glance says that a Peek need not be exact about what is left, if the cost fits.
+	Glance bool
+	// Tentative means that it may be taken back, even if it is answered degraded. It is not encoded.
+	Tentative bool
 	// DespitePause is for a look by the table's own holder. It is not encoded.
 	DespitePause bool
 	Rule, Key    string
@@ -115,6 +119,7 @@ type Query struct {
 	For     Micros
 	Limits  []Limit
 	Receipt string
+	Credit  *Credit
 }
 
 // AsPeek returns the query as a Peek that changes nothing.
@@ -127,7 +132,7 @@ func (q *Query) AsPeek() Query {
 // TakingBack returns the query as an Undo or a Revoke of the admission that it got.
 func (q *Query) TakingBack(op Op, receipt string) Query {
 	back := *q
-	back.Op, back.Reserve, back.Receipt = op, false, receipt
+	back.Op, back.Reserve, back.Receipt, back.Credit = op, false, receipt, nil
 	return back
 }
 

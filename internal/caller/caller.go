@@ -6,6 +6,7 @@ package caller
 
 import (
 	"slices"
+	"sync/atomic"
 
 	"github.com/ringfence-go/ringfence/internal/behalf"
 	"github.com/ringfence-go/ringfence/internal/cluster"
@@ -59,6 +60,10 @@ type Config struct {
 
 // A State is not safe for concurrent use, but for MayRepeat.
 type State struct {
+	// A call that is answered from credit reads these alone.
+	loans   atomic.Int32 // how many are open
+	credits credits
+
 	Config
 	standing *cluster.Standing
 	term     cluster.Term
@@ -97,6 +102,7 @@ func (c *State) SetStanding(st *peer.Step, s *cluster.Standing) {
 // Tick runs the timers.
 func (c *State) Tick(st *peer.Step) {
 	c.pursueAll(st, false)
+	c.tendCredits(st)
 	c.calls.trim()
 	c.Share.Sweep(st.Now.Windows, sweepBudget)
 	c.forgetShare(st)
@@ -109,11 +115,13 @@ func (c *State) Stop(st *peer.Step) {
 }
 
 // Idle reports that Tick has nothing to do.
-func (c *State) Idle() bool { return c.calls.open+c.offers.open == 0 && c.Share.Empty() }
+func (c *State) Idle() bool {
+	return c.calls.open+c.offers.open+len(c.credits.all) == 0 && c.Share.Empty()
+}
 
 // Survey adds this partition to the node's holdings.
 func (c *State) Survey(h *cluster.Holdings) {
-	if h.Calls += c.calls.open; c.Offering() || c.Share.Unsent.Len() > 0 {
+	if h.Calls += c.calls.open + int(c.loans.Load()); c.Offering() || c.Share.Unsent.Len() > 0 {
 		h.Owed++
 	}
 }
@@ -129,6 +137,7 @@ func (c *State) Submit(st *peer.Step, call *Call) {
 	case c.calls.open > maxOpenCalls || call.hurried:
 		c.end(st, call, c.degrade(st, call, peer.TimedOut))
 	default:
+		c.borrow(st.Now, call)
 		c.pursue(st, call, false)
 	}
 }
@@ -159,7 +168,9 @@ func (c *State) end(st *peer.Step, call *Call, res peer.Result) {
 	if c.calls.remove(call.id); call.Patience > 0 {
 		c.Load.ended(call, res.Cause == peer.Exact)
 	}
-	c.learn(st.Now, call, &res)
+	if c.learn(st.Now, call, &res); call.Query.Credit != nil {
+		c.endBorrowing(st, call, &res)
+	}
 	if call.orphan {
 		c.endOrphan(st, call, &res)
 	} else {

@@ -69,6 +69,9 @@ func (c *State) Repeat(v *window.Verdict, now peer.Now, q *window.Query, turn *b
 // learn times a denial from when the call was made: the owner decided no earlier.
 func (c *State) learn(now peer.Now, call *Call, res *peer.Result) {
 	ds, q := &c.denials, &call.Query
+	if q.Op == window.Repay {
+		return
+	}
 	frees := q.Op != window.Take && q.Op.Traits().Frees
 	if frees {
 		ds.known, ds.trustFrom = [len(ds.known)]denial{}, c.calls.next()
@@ -85,6 +88,10 @@ func (c *State) learn(now peer.Now, call *Call, res *peer.Result) {
 		i, ds.next = ds.next, (ds.next+1)%len(ds.known)
 	}
 	until := peer.Now{Timers: call.madeAt.Timers + repeatFor, Windows: call.madeAt.Windows + min(repeatFor, res.RetryAfter)}
-	ds.known[i] = denial{q.Rule, q.Key, q.Limits, res.Verdict, now.Windows, until, 0, call.Behalf.Turn.Room != 0}
+	var repeats uint32
+	if old := &ds.known[i]; old.key == q.Key && now.Timers < old.until.Timers {
+		repeats = old.repeats
+	}
+	ds.known[i] = denial{q.Rule, q.Key, q.Limits, res.Verdict, now.Windows, until, repeats, call.Behalf.Turn.Room != 0}
 	ds.until.Store(max(ds.until.Load(), int64(until.Timers)))
 }

@@ -29,6 +29,8 @@ type Standing struct {
 	Satisfied map[ID]uint64
 	// Heirs maps an ended boot to the live node that has its journal.
 	Heirs map[ID]ID
+	// Leaving means that this node is.
+	Leaving bool
 	// CanGrow means that there are callers which could be made holders.
 	CanGrow bool
 	// Relay carries the calls of a node outside the roster to the holders that are Unreached.
@@ -46,7 +48,7 @@ func (s *Standing) Term(partition int) (Term, peer.Stamp) {
 }
 
 func (s *Standing) equal(o *Standing) bool {
-	return o != nil && s.Epoch == o.Epoch && s.CutOff == o.CutOff && s.Shares == o.Shares && s.Relay == o.Relay && slices.Equal(s.Unreached, o.Unreached) && s.CanGrow == o.CanGrow &&
+	return o != nil && s.Epoch == o.Epoch && s.CutOff == o.CutOff && s.Shares == o.Shares && s.Relay == o.Relay && slices.Equal(s.Unreached, o.Unreached) && s.CanGrow == o.CanGrow && s.Leaving == o.Leaving &&
 		maps.Equal(s.Heirs, o.Heirs) && maps.Equal(s.Live, o.Live) && maps.Equal(s.Satisfied, o.Satisfied)
 }
 
@@ -120,7 +122,7 @@ func (c *State) waitsInVain() bool {
 }
 
 func (c *State) assess() *Standing {
-	s := &Standing{Epoch: c.epoch, Live: make(map[ID]bool, len(c.order)), Satisfied: map[ID]uint64{}}
+	s := &Standing{Epoch: c.epoch, Leaving: c.leaving, Live: make(map[ID]bool, len(c.order)), Satisfied: map[ID]uint64{}}
 	reached := 1
 	for _, p := range c.order {
 		if !c.suspects(p) {

@@ -2,7 +2,6 @@ package degraded
 
 import (
 	"maps"
-	"math/bits"
 
 	"github.com/cespare/xxhash/v2"
 
@@ -26,20 +25,9 @@ type spent struct {
 // maxSpent is for a whole process, whose shares divide it among them.
 const maxSpent = 1 << 18
 
-func nameOf(q *window.Query) uint64 {
+// NameOf is a hash of the rule and the key.
+func NameOf(q *window.Query) uint64 {
 	return xxhash.Sum64String(q.Key) + 0x9e3779b97f4a7c15*xxhash.Sum64String(q.Rule)
-}
-
-func digestOf(limits []window.Limit) (digest uint64) {
-	for _, l := range limits {
-		if l.Kind == window.Calendar {
-			l.Window = 0 // which is what is left of the period
-		}
-		for _, n := range [...]int64{int64(l.Kind), l.Count, int64(l.Window), l.Burst, l.Name} {
-			digest = bits.RotateLeft64(digest^uint64(n), 29) * 0x9e3779b97f4a7c15
-		}
-	}
-	return digest
 }
 
 // Learn takes an exact answer to a query that was made at the given time. Of a process's
@@ -51,8 +39,8 @@ func (s *Share) Learn(madeAt window.Micros, q *window.Query, v *window.Verdict, 
 			return
 		}
 		// An admission takes a longer way than a denial, so an earlier one may be heard of later.
-		if known := k.byName[nameOf(q)]; q.Op.Traits().Frees || q.Cost >= known.cost && madeAt > known.madeAt {
-			delete(k.byName, nameOf(q))
+		if known := k.byName[NameOf(q)]; q.Op.Traits().Frees || q.Cost >= known.cost && madeAt > known.madeAt {
+			delete(k.byName, NameOf(q))
 		}
 		return
 	}
@@ -60,7 +48,7 @@ func (s *Share) Learn(madeAt window.Micros, q *window.Query, v *window.Verdict, 
 	if !q.Op.Traits().Judges || v.Crowded || q.Ahead > 0 || q.Limits[v.Tightest].Kind == window.Slots && !v.Paused {
 		return
 	}
-	name, denial := nameOf(q), spent{digestOf(q.Limits), q.Cost, madeAt, madeAt + v.RetryAfter, madeAt + v.ResetAfter, v.Tightest}
+	name, denial := NameOf(q), spent{window.Digest(q.Limits), q.Cost, madeAt, madeAt + v.RetryAfter, madeAt + v.ResetAfter, v.Tightest}
 	known, isKnown := k.byName[name]
 	if isKnown && known.limits == denial.limits && known.cost < denial.cost && known.until > madeAt {
 		return
@@ -78,8 +66,8 @@ func (s *Share) Learn(madeAt window.Micros, q *window.Query, v *window.Verdict, 
 }
 
 func (k *spentKeys) denial(now window.Micros, q *window.Query) (v window.Verdict, ok bool) {
-	d, ok := k.byName[nameOf(q)]
-	if !ok || now >= d.until || q.Cost < d.cost || d.limits != digestOf(q.Limits) {
+	d, ok := k.byName[NameOf(q)]
+	if !ok || now >= d.until || q.Cost < d.cost || d.limits != window.Digest(q.Limits) {
 		return v, false
 	}
 	return window.Verdict{Tightest: d.tightest, RetryAfter: d.until - now, ResetAfter: d.wholeFrom - now}, true

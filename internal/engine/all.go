@@ -13,12 +13,12 @@ import (
 	"github.com/ringfence-go/ringfence/window"
 )
 
-// All charges the requests all or none. It looks at every key first, so a request
-// that is known to be over holds nothing. It then charges them one by one, the
-// scarcest first: callers that race for a small limit lose there, before they
-// have touched a large one that others share.
+// All charges the requests all or none.
 func (e *Engine) All(ctx context.Context, reqs []ringfence.Request) (ringfence.Decisions, error) {
-	parts, err := e.resolveAll(reqs)
+	room := e.takeParts(len(reqs))
+	defer e.parts.Put(room)
+	parts := *room
+	err := e.resolveAll(parts, reqs)
 	if err = cmp.Or(err, e.store.Usable(), ctx.Err()); err != nil {
 		return nil, err
 	}
@@ -28,11 +28,21 @@ func (e *Engine) All(ctx context.Context, reqs []ringfence.Request) (ringfence.D
 	}
 	try, ds := by.Try, make(ringfence.Decisions, len(parts))
 	if try != nil && try.Leaving {
-		return ds, e.peekAll(ctx, parts, ds, -1, false)
+		return ds, e.peekAll(ctx, parts, ds, nil, false)
 	}
 	// A repeat must not be denied for what its first try has taken.
-	if err := e.chargeAll(request.InSteps(ctx), parts, ds, len(parts) > 1 && !by.Origin.Repeated); err != nil {
+	ctx, several, tried := request.InSteps(ctx), len(parts) > 1 && !by.Origin.Repeated, false
+	if several && (try == nil || try.Age == 0) {
+		tried, err = e.chargeAtOnce(ctx, parts, ds)
+	}
+	if !tried {
+		err = e.chargeInTurn(ctx, parts, ds, several)
+	}
+	if err != nil {
 		return nil, err
+	}
+	for i := 0; several && i < len(parts); i++ {
+		e.scarcity.note(e.wall, &parts[i], &ds[i])
 	}
 	allowed := ds.Allowed()
 	// A waiter's denial counts once.
@@ -50,9 +60,12 @@ func (e *Engine) All(ctx context.Context, reqs []ringfence.Request) (ringfence.D
 	return ds, nil
 }
 
-func (e *Engine) chargeAll(ctx context.Context, parts []Call, ds ringfence.Decisions, lookFirst bool) (err error) {
+// chargeInTurn looks at every key first, so a request that is known to be over holds
+// nothing. It then charges them one by one, the scarcest first: callers that race for a
+// small limit lose there, before they have touched a large one that others share.
+func (e *Engine) chargeInTurn(ctx context.Context, parts []Call, ds ringfence.Decisions, lookFirst bool) (err error) {
 	if lookFirst {
-		if err := e.peekAll(ctx, parts, ds, -1, true); err != nil || !ds.Allowed() {
+		if err := e.peekAll(ctx, parts, ds, nil, true); err != nil || !ds.Allowed() {
 			return err
 		}
 	}
@@ -78,32 +91,46 @@ func (e *Engine) chargeAll(ctx context.Context, parts []Call, ds ringfence.Decis
 			return err
 		}
 		// What the others said first may no longer be the longest wait.
-		return e.peekAll(ctx, parts, ds, i, false)
+		return e.peekAll(ctx, parts, ds, []int{i}, false)
 	}
 	return nil
 }
 
-func (e *Engine) resolveAll(reqs []ringfence.Request) ([]Call, error) {
-	parts, rules := make([]Call, len(reqs)), e.rules.Load()
-	for i := range reqs {
-		if err := rules.resolve(&parts[i], window.Take, &reqs[i], e.wall); err != nil && len(reqs) == 1 {
-			return nil, err
-		} else if err != nil {
-			return nil, fmt.Errorf("request %d: %w", i+1, err)
-		}
-		if j := slices.IndexFunc(reqs[:i], func(r ringfence.Request) bool { return r.Rule == reqs[i].Rule && r.Key == reqs[i].Key }); j >= 0 {
-			return nil, request.Invalid(fmt.Sprintf("requests %d and %d have the same rule and key; add up their costs", j+1, i+1))
-		}
+// takeParts reuses the memory of an earlier check, since calls are large.
+func (e *Engine) takeParts(n int) *[]Call {
+	parts, _ := e.parts.Get().(*[]Call)
+	if parts == nil {
+		parts = new([]Call)
 	}
-	return parts, nil
+	*parts = slices.Grow((*parts)[:0], n)[:n]
+	clear(*parts)
+	return parts
 }
 
-func (e *Engine) peekAll(ctx context.Context, parts []Call, ds ringfence.Decisions, except int, beforeCharge bool) error {
+func (e *Engine) resolveAll(parts []Call, reqs []ringfence.Request) error {
+	rules := e.rules.Load()
+	for i := range reqs {
+		req := &reqs[i]
+		if err := rules.resolve(&parts[i], window.Take, req, e.wall); err != nil && len(reqs) == 1 {
+			return err
+		} else if err != nil {
+			return fmt.Errorf("request %d: %w", i+1, err)
+		}
+		for j := range i {
+			if reqs[j].Key == req.Key && reqs[j].Rule == req.Rule {
+				return request.Invalid(fmt.Sprintf("requests %d and %d have the same rule and key; add up their costs", j+1, i+1))
+			}
+		}
+	}
+	return nil
+}
+
+func (e *Engine) peekAll(ctx context.Context, parts []Call, ds ringfence.Decisions, except []int, beforeCharge bool) error {
 	errs := make([]error, len(parts))
 	request.Together(len(parts), func(i int) {
-		if p := &parts[i]; i != except {
+		if p := &parts[i]; !slices.Contains(except, i) {
 			origin := p.Behalf.Origin
-			p.Query.Op, p.Query.Reserve, p.Behalf.Origin = window.Peek, beforeCharge, behalf.Origin{}
+			p.Query.Op, p.Query.Reserve, p.Query.Glance, p.Behalf.Origin = window.Peek, beforeCharge, true, behalf.Origin{}
 			ds[i], errs[i] = e.ask(withoutWaitingTwice(ctx, p), p)
 			p.Behalf.Origin = origin
 		}

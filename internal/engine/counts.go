@@ -9,13 +9,18 @@ import (
 	"sync/atomic"
 	"time"
 
+	"github.com/puzpuzpuz/xsync/v4"
+
 	"github.com/ringfence-go/ringfence"
 )
 
 // counters outlive a reload for as long as their rule keeps its name.
 type counters struct {
-	allowed, denied, wouldDeny, degraded atomic.Int64
+	allowed                     *xsync.Counter // which every core writes all the time
+	denied, wouldDeny, degraded atomic.Int64
 }
+
+func newCounters() *counters { return &counters{allowed: xsync.NewCounter()} }
 
 // count adds the answer to an Allow to the statistics.
 func (e *Engine) count(rule *Rule, req *ringfence.Request, d *ringfence.Decision) {
@@ -24,7 +29,7 @@ func (e *Engine) count(rule *Rule, req *ringfence.Request, d *ringfence.Decision
 	case d.WouldDeny:
 		e.denied.note(c.wouldDeny.Add(1), req)
 	case d.Allowed:
-		c.allowed.Add(1)
+		c.allowed.Inc()
 	default:
 		e.denied.note(c.denied.Add(1), req)
 	}
@@ -39,7 +44,7 @@ func (e *Engine) RuleStats() (stats []ringfence.RuleStats) {
 	for _, name := range append(slices.Sorted(maps.Keys(set.byName)), "") {
 		c := set.rule(name).counters
 		stats = append(stats, ringfence.RuleStats{
-			Rule: name, Allowed: c.allowed.Load(), Denied: c.denied.Load(), WouldDeny: c.wouldDeny.Load(), Degraded: c.degraded.Load(),
+			Rule: name, Allowed: c.allowed.Value(), Denied: c.denied.Load(), WouldDeny: c.wouldDeny.Load(), Degraded: c.degraded.Load(),
 		})
 	}
 	return stats

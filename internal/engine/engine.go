@@ -2,6 +2,7 @@ package engine
 
 import (
 	"context"
+	"sync"
 	"sync/atomic"
 	"time"
 
@@ -25,6 +26,7 @@ type Call struct {
 	Unreached bool
 	// Ordered means that the store keeps the order of waiters.
 	Ordered bool
+	Err     error
 }
 
 // Unlimited reports whether the key has no limits, so that there is nothing to decide.
@@ -36,20 +38,26 @@ type Store interface {
 	Usable() error
 	// Decide fills in the answer, by the rule's policy if ctx's deadline has passed.
 	Decide(ctx context.Context, c *Call) error
+	// DecideAll is Decide for several calls at the same time, and sets the Err of each.
+	DecideAll(ctx context.Context, calls []*Call)
+	// HasCredit reports whether Decide would now admit a call without asking anyone.
+	HasCredit(c *Call) bool
 }
 
 // An Engine is a Backend that applies rules to a store.
 type Engine struct {
-	store  Store
-	wall   func() time.Time
-	rules  atomic.Pointer[Set]
-	denied deniedKeys
+	store    Store
+	wall     func() time.Time
+	rules    atomic.Pointer[Set]
+	denied   deniedKeys
+	scarcity scarcity
+	parts    sync.Pool
 }
 
 // NewEngine checks the rules. A nil clock means real time.
 func NewEngine(rules []ringfence.Rule, clock ringfence.Clock, store Store) (*Engine, error) {
 	e := &Engine{store: store, wall: time.Now}
-	e.rules.Store(&Set{undeclared: &Rule{counters: &counters{}}})
+	e.rules.Store(&Set{undeclared: &Rule{counters: newCounters()}})
 	if clock != nil {
 		e.wall = clock.Wall
 	}

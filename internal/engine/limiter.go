@@ -8,10 +8,11 @@ import (
 	"github.com/ringfence-go/ringfence/window"
 )
 
-// A Backend makes single calls, and all-or-none checks of 1 to MaxBatch requests.
+// A Backend makes single calls, and batches of 1 to MaxBatch requests.
 type Backend interface {
 	Do(ctx context.Context, op window.Op, req ringfence.Request) (ringfence.Decision, error)
 	All(ctx context.Context, reqs []ringfence.Request) (ringfence.Decisions, error)
+	Each(ctx context.Context, reqs []ringfence.Request) []ringfence.Outcome
 }
 
 type limiter struct {
@@ -46,23 +47,5 @@ func (l *limiter) AllowEach(ctx context.Context, reqs ...ringfence.Request) ([]r
 	if err := request.CheckBatch(len(reqs)); err != nil {
 		return nil, err
 	}
-	// Requests on one key are decided in the order given.
-	var byKey [][]int
-	groups := map[name]int{}
-	for i, req := range reqs {
-		key := name{rule: req.Rule, key: req.Key}
-		g, seen := groups[key]
-		if !seen {
-			g, byKey = len(byKey), append(byKey, nil)
-			groups[key] = g
-		}
-		byKey[g] = append(byKey[g], i)
-	}
-	outcomes := make([]ringfence.Outcome, len(reqs))
-	request.Together(len(byKey), func(g int) {
-		for _, i := range byKey[g] {
-			outcomes[i].Decision, outcomes[i].Err = l.Allow(ctx, reqs[i])
-		}
-	})
-	return outcomes, nil
+	return l.backend.Each(ctx, reqs), nil
 }

@@ -42,3 +42,9 @@ func TestSeveralChargesLeaveTimeForTheAnswer(t *testing.T) {
 		assert.Equal(t, 20*time.Millisecond, time.Since(began))
 	})
 }
+
+func (s silentBackup) DecideAll(ctx context.Context, calls []*engine.Call) {
+	request.Together(len(calls), func(i int) { _ = s.Decide(ctx, calls[i]) })
+}
+
+func (silentBackup) HasCredit(*engine.Call) bool { return false }

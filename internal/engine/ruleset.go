@@ -53,7 +53,7 @@ func compile(r ringfence.Rule) *Rule {
 	c := &Rule{
 		Name: r.Name, Local: r.Scope == ringfence.Local,
 		Fallback: degraded.Fallback{Policy: r.OnDegraded, Shadow: r.Shadow, AcceptLossAfter: window.Span(r.AcceptLossAfter)},
-		limits:   convert(r.Limits), counters: &counters{},
+		limits:   convert(r.Limits), counters: newCounters(),
 		overrides: compileOverrides(r.Overrides, func(o ringfence.Override) limits { return convert(o.Limits) }),
 	}
 	if len(r.Limits) == 0 {

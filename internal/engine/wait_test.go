@@ -38,6 +38,14 @@ func (u *unordered) Decide(_ context.Context, c *engine.Call) error {
 	return nil
 }
 
+func (u *unordered) DecideAll(ctx context.Context, calls []*engine.Call) {
+	for _, c := range calls {
+		c.Err = u.Decide(ctx, c)
+	}
+}
+
+func (*unordered) HasCredit(*engine.Call) bool { return false }
+
 func onBoth(t *testing.T, test func(t *testing.T, store ringfence.Limiter)) {
 	t.Run("node", func(t *testing.T) {
 		synctest.Test(t, func(t *testing.T) { test(t, nodetest.Start(t, node.Config{})) })
@@ -70,10 +78,11 @@ func TestWaitersNeitherPollNorStampede(t *testing.T) {
 
 // distant answers after a round trip, or fails after it once it is down.
 type distant struct {
-	node  ringfence.Limiter
-	trip  time.Duration
-	down  atomic.Bool
-	asked atomic.Int64
+	engine.Backend // for what waiters never call
+	node           ringfence.Limiter
+	trip           time.Duration
+	down           atomic.Bool
+	asked          atomic.Int64
 }
 
 func (d *distant) travel(ctx context.Context) error {

@@ -16,6 +16,7 @@ import (
 //	Call    Ticket, Order, query          Copy, Behind  Ticket, Commit
 //	Offer   Ticket, Order, age, one key   Answer        caller, call id, Result
 //	Dismiss room                          Wake          caller, room, serial
+//	Recall  rule, key
 //
 // Each of them, and each query, Commit and Result within, ends in tagged fields.
 
@@ -167,12 +168,36 @@ type Result struct {
 	Cause Cause
 	// Ordered means that the owner has taken a waiter's turn into account.
 	Ordered bool
+	// Loan is empty unless the owner has made one, as AppendLoan has it.
+	Loan []byte
+}
+
+// AppendLoan says whose call it was for, since a remote client's repeat gets the first answer again.
+func AppendLoan(b wire.Buffer, t *Ticket, loan window.Loan) []byte {
+	b.Fixed(uint64(t.Caller))
+	b.Uint(t.ID)
+	b.Uint(uint64(loan.Amount))
+	b.Bytes(loan.Marks)
+	b.Bytes(loan.Stubs)
+	return b
+}
+
+// ReadLoan gives a loan of nothing unless it was made for that call.
+func ReadLoan(data []byte, caller ID, call uint64) window.Loan {
+	r := wire.NewReader(data)
+	to, id := ID(r.Fixed()), r.Uint()
+	loan := window.Loan{Amount: int64(r.UpTo(1 << 60)), Marks: r.Bytes(), Stubs: r.Bytes()}
+	if r.Err() != nil || to != caller || id != call {
+		return window.Loan{}
+	}
+	return loan
 }
 
 const (
 	fieldReceipt = iota + 1
 	fieldOrdered
 	fieldPaused
+	fieldLoan
 )
 
 // Append encodes the result.
@@ -188,6 +213,7 @@ func (res *Result) Append(b *wire.Buffer) {
 	b.TextField(fieldReceipt, res.Receipt)
 	b.Flag(fieldOrdered, res.Ordered)
 	b.Flag(fieldPaused, res.Paused)
+	b.TextField(fieldLoan, string(res.Loan))
 	b.Close(start)
 }
 
@@ -207,6 +233,8 @@ func (res *Result) Decode(data []byte) error {
 			res.Ordered = true
 		case fieldPaused:
 			res.Paused = true
+		case fieldLoan:
+			res.Loan = slices.Clone(f.Bytes)
 		}
 	}
 	return r.Err()

@@ -58,6 +58,7 @@ const (
 	Chunk                    // and back
 	Wake                     // owner to a waiter's node
 	Dismiss                  // a node to an owner, when a room's waiters have gone
+	Recall                   // owner to a node that has a loan
 
 	// FirstForeignKind and above are free for a driver's own messages.
 	FirstForeignKind = 128

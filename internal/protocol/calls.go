@@ -14,11 +14,11 @@ func (c *Core) partitionOf(q *window.Query) *partition {
 }
 
 // DecideAtOnce fills in a zero Result if no other node need be asked: the scope is local,
-// this node is a cluster of one, or it knows that the call is denied. In that last case
-// it also says how often it has given that denial.
+// this node is a cluster of one, it has credit, or it knows that the call is denied. In
+// those last cases it also says how often it has answered so.
 func (c *Core) DecideAtOnce(res *peer.Result, now peer.Now, q *window.Query, by *behalf.Step, f degraded.Fallback, local bool) (ok bool, repeats uint32) {
 	p, s := c.partitionOf(q), c.standing.Load()
-	if !local && (s.Epoch == nil || len(s.Epoch.Roster) > 1) && (!p.caller.MayRepeat(now, q) || by.Origin.Repeated) {
+	if !local && (s.Epoch == nil || len(s.Epoch.Roster) > 1) && (!p.caller.MayHaveCredit() && !p.caller.MayRepeat(now, q) || by.Origin.Repeated) {
 		return false, 0
 	}
 	p.lock(now)
@@ -31,12 +31,14 @@ func (c *Core) DecideAtOnce(res *peer.Result, now peer.Now, q *window.Query, by 
 		return true, 0
 	case local:
 		p.local.decide(res, p.now.Windows, q, f)
-	case p.standing == c.standing.Load() && p.replica.ServesAlone(q, &by.Turn) && p.caller.Share.Admitted.Len() == 0:
+	case p.standing == c.standing.Load() && p.replica.ServesAlone(p.now.Windows, q, &by.Turn) && p.caller.Share.Admitted.Len() == 0:
 		p.replica.Decide(res, p.now.Windows, q, f, nil)
 	default:
-		repeats = p.caller.Repeat(&res.Verdict, p.now, q, &by.Turn)
+		if repeats = p.caller.Spend(&res.Verdict, p.now, q, by); repeats == 0 && p.caller.MayRepeat(now, q) {
+			repeats = p.caller.Repeat(&res.Verdict, p.now, q, &by.Turn)
+			res.Ordered = repeats > 0
+		}
 		ok = repeats > 0
-		res.Ordered = ok
 	}
 	p.appendEntries()
 	p.mu.Unlock()
@@ -52,6 +54,18 @@ func (p *partition) decideLocalInTurn(res *peer.Result, now peer.Now, q *window.
 	}
 	p.local.decide(res, st.Now.Windows, &inTurn, f)
 	p.local.turns.Note(&st.Step, p.core.cfg.Self.ID, 0, q, turn, res)
+}
+
+// HasCredit reports whether DecideAtOnce would now admit a query from a loan.
+func (c *Core) HasCredit(now peer.Now, q window.Query, by *behalf.Step) bool {
+	p := c.partitionOf(&q)
+	if !p.caller.MayHaveCredit() || q.Reserve {
+		return false
+	}
+	q.Op, q.Glance = window.Peek, true
+	p.lock(now)
+	defer p.mu.Unlock()
+	return p.caller.Spend(&window.Verdict{}, p.now, &q, by) > 0
 }
 
 // Submit starts a call, which ends within the configured timeout. Its Done runs with no lock held.

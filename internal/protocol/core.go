@@ -63,7 +63,7 @@ type Core struct {
 
 	steps      sync.Pool
 	load       caller.Load
-	admittedAt atomic.Int64
+	admissions admissions
 	budget     *budget.Budget
 	// shadowDrops counts the times that a shadow rule has had to give its memory up.
 	shadowDrops    atomic.Int64
@@ -122,7 +122,7 @@ func (c *Core) Receive(now peer.Now, from peer.ID, message []byte) (err error) {
 		err = wire.ErrMalformed
 	case kind < peer.Call:
 		c.Cluster(func(s *cluster.State) { err = s.Receive(now.Timers, from, kind, message[1:]) })
-	case kind > peer.Dismiss:
+	case kind > peer.Recall:
 	case index >= uint64(len(c.partitions)):
 		err = wire.ErrMalformed
 	default:
@@ -222,16 +222,4 @@ func (c *Core) memoryCap(h *cluster.Holdings) int64 {
 	}
 	usual := float64(len(c.partitions)) * min(1, 2/float64(max(1, h.Epoch.UsualSize)))
 	return int64(float64(c.cfg.MaxBytes) * min(max(1, float64(h.Copies)/usual), 1.5))
-}
-
-// noteAdmission seldom writes, since every core would fight over the word.
-func (c *Core) noteAdmission(now window.Micros) {
-	if int64(now-peer.TickEvery) > c.admittedAt.Load() {
-		c.admittedAt.Store(int64(now))
-	}
-}
-
-// Admitting reports whether this node has lately had a part in an admission.
-func (c *Core) Admitting(now peer.Now) bool {
-	return int64(now.Timers-3*peer.TickEvery) < c.admittedAt.Load()
 }

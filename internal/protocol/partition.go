@@ -109,6 +109,8 @@ func (p *partition) deliver(st *step, from peer.ID, message []byte) error {
 			p.offer(st)
 		}
 		return err
+	case kind == peer.Recall:
+		return p.caller.Recall(&st.Step, message)
 	case kind == peer.Wake:
 		to, room, serial, err := peer.ReadWake(message)
 		if err == nil && to == p.core.cfg.Self.ID {
@@ -118,7 +120,7 @@ func (p *partition) deliver(st *step, from peer.ID, message []byte) error {
 		}
 		return err
 	case kind == peer.Copy:
-		p.core.noteAdmission(p.now.Timers)
+		p.core.admissions.note(p.index, p.now.Timers)
 	}
 	return p.replica.Receive(&st.Step, from, message)
 }
@@ -134,7 +136,7 @@ func (p *partition) finish(st *step) {
 		}
 		p.writeJournal()
 		if c.out.Send(to, message); peer.Kind(message[0]) == peer.Copy {
-			c.noteAdmission(p.now.Timers)
+			c.admissions.note(p.index, p.now.Timers)
 		}
 	}
 	p.writeJournal()
@@ -152,7 +154,7 @@ func (p *partition) finish(st *step) {
 	p.mu.Unlock()
 	for _, call := range st.ended {
 		if call.Result.Allowed {
-			c.noteAdmission(st.Now.Timers)
+			c.admissions.note(p.index, st.Now.Timers)
 		}
 		call.Done()
 	}

@@ -24,8 +24,8 @@ func (r *State) serving(leased bool) bool {
 
 // ServesAlone reports whether this node is the only holder, and no waiter has a part in a
 // call, so that Decide is all of it.
-func (r *State) ServesAlone(q *window.Query, turn *behalf.Turn) bool {
-	return r.term.Backup == 0 && r.serving(false) && !r.turns.Concerns(q, turn) && (q.Op != window.Reset || len(r.coverage.gaps) == 0)
+func (r *State) ServesAlone(now window.Micros, q *window.Query, turn *behalf.Turn) bool {
+	return r.term.Backup == 0 && r.serving(false) && !r.held.HasLoans(now, q) && !r.turns.Concerns(q, turn) && (q.Op != window.Reset || len(r.coverage.gaps) == 0)
 }
 
 func (r *State) onCall(st *peer.Step, kind peer.Kind, m message, in *wire.Reader) error {
@@ -89,8 +89,22 @@ func (r *State) serve(st *peer.Step, m message, t *peer.Ticket, o peer.Order, tu
 	if r.setAuthor(); turn.Room != 0 && !r.held.Lacks(st.Now.Windows, q) {
 		q.Ahead = r.turns.Ahead(st.Now.Timers, q, turn)
 	}
-	if r.Decide(&res, st.Now.Windows, q, o.Fallback, &st.Patch); r.turns.Concerns(q, turn) {
+	if r.takeRepayment(st, q); len(st.Patch) > 0 && len(r.parked) > 0 && !r.held.HasLoans(st.Now.Windows, q) {
+		defer r.resume(st)
+	}
+	if r.awaitsLoans(st, q, t.Origin.Repeated) {
+		r.hold(st, m, q)
+		return nil
+	}
+	if q.Op != window.Repay {
+		r.Decide(&res, st.Now.Windows, q, o.Fallback, &st.Patch)
+	}
+	if q.Op != window.Repay && r.turns.Concerns(q, turn) {
 		r.turns.Note(st, t.Caller, t.Via, q, turn, &res)
+	}
+	if q.Credit != nil {
+		r.lend(st, t, q, &res)
+		memory, _, _ = r.recents.ofCall(t, st.Now.Timers) // a repayment can move it
 	}
 	// Even a reset that found nothing goes through the backup: an owner that has just
 	// been replaced may have found nothing because it is out of date.
@@ -187,6 +201,9 @@ func (r *State) onCopy(st *peer.Step, in *wire.Reader) error {
 		return nil
 	case outcome.Ahead:
 		r.owed.add(c.Rule, c.Key)
+	}
+	if t.Caller == 0 { // nobody waits for it
+		return nil
 	}
 	memory, id, _ := r.recents.ofCall(&t, st.Now.Timers)
 	memory.add(id, body)

@@ -119,7 +119,7 @@ func (c *coverage) loss() (loss window.Loss) {
 	for i := range c.gaps {
 		if g := &c.gaps[i]; g.lostAt != 0 {
 			loss.Term, loss.Until = uint32(g.since), max(loss.Until, g.lostAt)
-			loss.FoundAt = loss.Until - cluster.LeaseLength
+			loss.FoundAt = loss.Until - rivalsLast
 		}
 	}
 	return loss

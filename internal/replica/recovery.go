@@ -9,6 +9,10 @@ import (
 	"github.com/ringfence-go/ringfence/window"
 )
 
+// rivalsLast is how long lost holders may go on, if they are cut off together: until their
+// lease ends, and then their last loan.
+const rivalsLast = cluster.LeaseLength + window.LoanLife
+
 // recovery is a holder's work to make its copy complete. Owner and backup each
 // pull from former holders for themselves. A former holder replies only in the
 // same term as the one who asks, so it has been fenced by then.
@@ -115,13 +119,12 @@ func (r *State) recover(st *peer.Step) {
 		if !r.mayGiveUp(st) {
 			return
 		}
-		// The holders may be cut off together, and serve until their lease ends.
-		r.coverage.giveUp(st.Now.Windows+cluster.LeaseLength, r.standing.Epoch.Number)
+		r.coverage.giveUp(st.Now.Windows+rivalsLast, r.standing.Epoch.Number)
 	}
 	r.coverage.through = r.term.Since
 	r.coverage.acceptLosses(r.standing.Epoch)
 	if loss := r.coverage.loss(); loss.Term > rec.lostTerm {
-		rec.lostTerm, rec.rivalsUntil = loss.Term, st.Now.Timers+min(loss.Until-st.Now.Windows, cluster.LeaseLength)
+		rec.lostTerm, rec.rivalsUntil = loss.Term, st.Now.Timers+min(loss.Until-st.Now.Windows, rivalsLast)
 	}
 	rec.active = false
 }

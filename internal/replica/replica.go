@@ -44,6 +44,7 @@ type State struct {
 	mark     cluster.Mark // of the last epoch seen, by this boot or in its journal
 	owed     owed
 	wholes   sentWholes
+	recalls  map[keyName]*recall
 	saved    savedState
 
 	parked      []message
@@ -139,6 +140,7 @@ func (r *State) Tick(st *peer.Step) {
 	r.turns.Tick(st)
 	r.recover(st)
 	r.resume(st)
+	r.endRecalls(st.Now.Timers)
 	r.releaseCopy()
 }
 

@@ -69,6 +69,9 @@ func (k *Keeper) Concerns(q *window.Query, turn *behalf.Turn) bool {
 	return turn.Room != 0 || q.Op != window.Take && len(k.places) > 0 && q.Op.Traits().Frees
 }
 
+// HasLine reports whether any waiter has a place for the key.
+func (k *Keeper) HasLine(q *window.Query) bool { return len(k.byKey[keyName{q.Rule, q.Key}]) > 0 }
+
 func (k *Keeper) queueFor(q *window.Query) *queue {
 	for _, queue := range k.byKey[keyName{q.Rule, q.Key}] {
 		if slices.EqualFunc(queue.limits, q.Limits, window.Limit.SameRule) {

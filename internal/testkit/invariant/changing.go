@@ -22,7 +22,7 @@ type NamingCall struct {
 	Undone bool
 }
 
-func (c *NamingCall) certain() bool { return c.Allowed && !c.Degraded && !c.Failed && !c.Undone }
+func (c *NamingCall) certain() bool { return c.Call.certain() && !c.Undone }
 
 func (c *NamingCall) names(l Named) bool {
 	return slices.ContainsFunc(c.Limits, func(n Named) bool { return n.Period == l.Period && n.Window == l.Window })

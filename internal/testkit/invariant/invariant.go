@@ -26,6 +26,8 @@ type Call struct {
 	Doubts int
 }
 
+func (c *Call) certain() bool { return c.Allowed && !c.Degraded && !c.Failed }
+
 func (c *Call) possibleCharges() int64 {
 	charges := int64(c.Doubts)
 	if c.Allowed || c.Failed {
@@ -148,7 +150,7 @@ func sums(steps []step) func(time.Duration) int64 {
 func peakOf(window time.Duration, calls []Call) (peak int64, at time.Duration) {
 	var fitsFrom, fitsUntil []step
 	for _, c := range calls {
-		if c.Allowed && !c.Degraded && !c.Failed && c.End-c.Start < window {
+		if c.certain() && c.End-c.Start < window {
 			fitsFrom, fitsUntil = append(fitsFrom, step{c.End - window + 1, c.Cost}), append(fitsUntil, step{c.Start, c.Cost})
 		}
 	}

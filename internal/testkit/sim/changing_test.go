@@ -33,14 +33,7 @@ func (w *world) startChanging() {
 		{{Count: 12, Window: 12 * s}, calendar},
 		{calendar},
 	}
-	var change, next func()
-	change = func() {
-		version := w.random.IntN(len(w.changing.versions))
-		for _, n := range w.running() {
-			w.after(pick(w, []time.Duration{0, 0, w.between(0, 3*sec)}), func() { n.version = version })
-		}
-		w.after(w.between(0, 6*sec), change)
-	}
+	var next func()
 	next = func() {
 		if !w.load.paused && w.load.round == 0 {
 			key := fmt.Sprint("changing/", w.random.IntN(12))
@@ -52,13 +45,21 @@ func (w *world) startChanging() {
 		}
 		w.after(w.between(0, 50*ms), next)
 	}
-	change()
+	w.changeVersions()
 	next()
 }
 
-func (w *world) limitsAt(n *node) (limits []window.Limit, named []invariant.Named) {
-	for _, l := range w.changing.versions[n.version] {
-		name := invariant.Named{Limit: invariant.Limit{Count: l.Count, Window: l.Window.Duration(), Slack: 2 * sec}}
+func (w *world) changeVersions() {
+	version := w.random.IntN(len(busyVersions()))
+	for _, n := range w.running() {
+		w.after(pick(w, []time.Duration{0, 0, w.between(0, 3*sec)}), func() { n.version = version })
+	}
+	w.after(w.between(0, 6*sec), w.changeVersions)
+}
+
+func (w *world) nameLimits(given []window.Limit) (limits []window.Limit, named []invariant.Named) {
+	for _, l := range given {
+		name := invariant.Named{Limit: invariant.Limit{Count: l.Count, Window: l.Window.Duration(), Slack: l.Grain.Duration()}}
 		if l.Kind == window.Calendar {
 			name.Period = 1 + int64(w.now/period)
 			l.Name, l.Elapsed = name.Period, window.Span(w.now%period)
@@ -78,7 +79,7 @@ func (w *world) take(key string, undoable bool, then func(*invariant.NamingCall,
 	// Until it is answered, it is a call that may have been charged any number of times.
 	c := &invariant.NamingCall{Call: invariant.Call{Key: key, Cost: pick(w, []int64{1, 1, 2}), Start: w.now, End: time.Hour, Failed: true, Doubts: 16}}
 	q := window.Query{Rule: "changing", Key: key, Cost: c.Cost, Reserve: undoable}
-	q.Limits, c.Limits = w.limitsAt(n)
+	q.Limits, c.Limits = w.nameLimits(w.changing.versions[n.version])
 	w.changing.history = append(w.changing.history, c)
 	n.ask(q, func(res peer.Result, tries int64) {
 		c.End, c.Failed, c.Allowed, c.Degraded, c.Doubts = w.now, false, res.Allowed, res.Cause != peer.Exact, int(max(0, tries-1))
@@ -103,16 +104,20 @@ func (w *world) allOrNone(first, second string) {
 func (w *world) checkChanging(slack time.Duration) {
 	var history []invariant.NamingCall
 	for _, c := range w.changing.history {
-		held := *c
-		held.Limits = slices.Clone(c.Limits)
-		for i := range held.Limits {
-			l := &held.Limits[i]
-			drift := driftOver(l.Window)
-			l.Window, l.Slack = l.Window-drift, l.Slack+slack+2*drift
-		}
-		history = append(history, held)
+		history = append(history, heldLoosely(*c, slack+2*sec))
 	}
 	if err := invariant.CheckChanging(history, w.changing.lossAt).Safe(); err != nil {
 		w.failf("changing limits: %v", err)
 	}
+}
+
+// heldLoosely allows for the clocks' drift, and for charges that count longer.
+func heldLoosely(c invariant.NamingCall, slack time.Duration) invariant.NamingCall {
+	c.Limits = slices.Clone(c.Limits)
+	for i := range c.Limits {
+		l := &c.Limits[i]
+		drift := driftOver(l.Window)
+		l.Window, l.Slack = l.Window-drift, l.Slack+slack+2*drift
+	}
+	return c
 }

@@ -26,6 +26,7 @@ func gentleRun(seed uint64) *world {
 	w.startFreeing()
 	w.startChanging()
 	w.startSettling()
+	w.startBusy()
 	w.startLocal()
 	spendRest := w.spendIdleKeys(pick(w, []int{10, 10, 10, 300}))
 	for range 4 {
@@ -48,6 +49,7 @@ func gentleRun(seed uint64) *world {
 	// A copy that waits in a frozen node's socket looks that much younger.
 	w.check(0, 5*sec, invariant.Report.Safe)
 	w.checkChanging(5 * sec)
+	w.checkBusy(5 * sec)
 	w.checkFreeing()
 	w.checkSettling()
 	return w
@@ -128,6 +130,7 @@ func wildRun(seed uint64) *world {
 	w.startFreeing()
 	w.startChanging()
 	w.startSettling()
+	w.startBusy()
 	w.startLocal()
 	spendRest := w.spendIdleKeys(pick(w, []int{10, 10, 10, 300}))
 	for range 3 + w.random.IntN(10) {
@@ -144,6 +147,7 @@ func wildRun(seed uint64) *world {
 		// Copies held up in a cut look younger by as long as the cut lasted.
 		w.check(0, w.now, invariant.Report.Safe)
 		w.checkChanging(w.now)
+		w.checkBusy(w.now)
 		w.checkFreeing()
 		w.checkSettling()
 	}
@@ -265,4 +269,5 @@ func (w *world) checkExactAgain() {
 	w.run(2 * sec)
 	w.drain()
 	w.check(from, 10*ms, invariant.Report.Exact)
+	w.checkBusy(50 * ms)
 }

@@ -47,6 +47,7 @@ func fleetRun(seed uint64) *world {
 	}
 	w.startLoad()
 	w.startLocal()
+	w.startBusy()
 	spendRest := w.spendIdleKeys(10)
 	w.run(2 * sec)
 	nodes := w.running()
@@ -78,6 +79,7 @@ func fleetRun(seed uint64) *world {
 	}
 	w.drain()
 	w.check(0, w.now, invariant.Report.Safe)
+	w.checkBusy(w.now)
 	if !w.oneHistory() {
 		w.failf("two sides went on")
 	}

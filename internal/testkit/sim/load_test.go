@@ -127,6 +127,7 @@ func (n *node) failOpenCalls() {
 
 func (n *node) trouble() {
 	n.troubled = true
+	n.world.doubtCredit(n, 1)
 	for _, c := range n.open {
 		c.troubled = true
 	}

@@ -36,15 +36,29 @@ func TestMissingSafeguardsAreCaught(t *testing.T) {
 		"the rule that callers have no vote": {
 			{"cluster/fork.go", "!c.fleet.hadReserves && c.epoch.outnumber", "c.epoch.outnumber"},
 		},
+		"the end of a loan": {
+			{"caller/borrow.go", "now.Timers-cr.askedAt.Timers < window.LoanLife && now.Windows-cr.askedAt.Windows < window.LoanLife &&", ""},
+		},
+		"the recall of loans": {
+			{"replica/commit.go", "if r.awaitsLoans(st, q) {", "if false {"},
+		},
 		"the lease": {
 			{"replica/commit.go", "(r.term.Backup == 0 || leased)", "true"},
 		},
 	} {
 		t.Run(name, func(t *testing.T) {
-			runs := map[bool]string{false: "TestWild", true: "TestFleet"}[edits[0].file == "cluster/fork.go"]
-			output, err := exec.Command("go", "test", "-overlay", overlay(t, edits), "-run", runs, "-seeds", "3000", "-until", overLimit).CombinedOutput()
+			runs, sought := "TestWild", overLimit
+			switch name {
+			case "the rule that callers have no vote":
+				runs = "TestFleet"
+			case "the end of a loan":
+				runs = "TestCredit"
+			case "the recall of loans":
+				runs, sought = "TestCredit", `[1-9]\d* needless denials`
+			}
+			output, err := exec.Command("go", "test", "-overlay", overlay(t, edits), "-run", runs, "-seeds", "3000", "-until", sought).CombinedOutput()
 			require.Error(t, err)
-			assert.Regexp(t, overLimit, string(output))
+			assert.Regexp(t, sought, string(output))
 			t.Log(string(output))
 		})
 	}

@@ -172,7 +172,9 @@ func (n *node) noteEpoch() {
 func (n *node) crash(silent bool) {
 	n.world.logf("%s stops (silently: %v)", n.Name, silent)
 	n.dead, n.silent, n.troubled = true, silent, true
-	n.failOpenCalls()
+	if n.failOpenCalls(); n.leaveBy == 0 || n.world.faulty() {
+		n.world.doubtCredit(n, 1)
+	}
 	for _, other := range n.world.running() {
 		n.world.after(n.world.latency(), func() { other.do(other.redial) })
 	}

@@ -223,7 +223,7 @@ func TestNodeThatSendsMoreThanOthersKnow(t *testing.T) {
 	later.every(100*ms, func() {
 		for _, n := range w.nodes[:3] {
 			later.Send(n.ID, []byte{byte(peer.Outbid) + 1, 1, 2})
-			later.Send(n.ID, []byte{byte(peer.Dismiss) + 1, 1, 2})
+			later.Send(n.ID, []byte{byte(peer.Recall) + 1, 1, 2})
 		}
 	})
 	w.startLoad()
@@ -241,7 +241,7 @@ func TestNodeThatSendsMoreThanOthersKnow(t *testing.T) {
 	w.checkFreeing()
 
 	hourly := hourly(1, ringfence.Share)
-	assert.Equal(t, peer.Unsupported, later.apply(window.Pause+1, hourly, "").Cause)
+	assert.Equal(t, peer.Unsupported, later.apply(window.Repay+1, hourly, "").Cause)
 	assert.Equal(t, peer.Unsupported, later.apply(window.Take, hourly, "", window.Limit{Kind: window.Tokens + 2, Count: 1, Window: 1}).Cause)
 	requireClean(t, w)
 }

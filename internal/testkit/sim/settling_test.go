@@ -138,17 +138,7 @@ func (w *world) checkSettling() {
 	if err := invariant.Check(limit, w.settling.sliding).Safe(); err != nil {
 		w.failf("true costs: %v", err)
 	}
-	for _, first := range w.settling.bucket {
-		var admitted int64
-		for _, c := range w.settling.bucket { // in the order of their ends
-			if c.Start < first.Start {
-				continue
-			}
-			span := c.End - first.Start
-			if admitted += c.Cost; float64(admitted) > settlingBurst+settlingRate*(span+driftOver(span)).Seconds() {
-				w.failf("a bucket went over the limit: %d in the %s from %s", admitted, span, first.Start)
-				return
-			}
-		}
+	if err := invariant.CheckBucket(invariant.Bucket{Burst: settlingBurst, PerSecond: settlingRate, Drift: 2 * maxDrift}, w.settling.bucket).Safe(); err != nil {
+		w.failf("true costs: %v", err)
 	}
 }

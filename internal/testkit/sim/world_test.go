@@ -64,6 +64,7 @@ type world struct {
 	freeing    freeing
 	changing   changing
 	settling   settling
+	busy       busy
 	calmSince  time.Duration // when the faults ended
 
 	epochs map[cluster.Mark]*cluster.Epoch

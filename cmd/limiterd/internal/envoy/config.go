@@ -7,6 +7,8 @@ import (
 	"maps"
 	"slices"
 	"strings"
+	"sync/atomic"
+	"time"
 
 	ratelimitv3 "github.com/envoyproxy/go-control-plane/envoy/service/ratelimit/v3"
 	"google.golang.org/protobuf/types/known/structpb"
@@ -19,6 +21,8 @@ type unit = ratelimitv3.RateLimitResponse_RateLimit_Unit
 
 // A Config holds the descriptor tree of each domain. The zero Config is empty.
 type Config struct {
+	// overflowAt is when a request last found an overflow.
+	overflowAt atomic.Pointer[time.Time]
 	// MergeDomains lets several files add to one domain.
 	MergeDomains bool
 	domains      map[string]*node

@@ -49,7 +49,7 @@ func (o Options) Decide(ctx context.Context, l ringfence.Limiter, c *Config, req
 		}
 	}
 	ctx, tally := engine.WithTally(request.InSteps(ctx))
-	if err := cs.run(ctx, l); err != nil {
+	if err := cs.run(ctx, l, c); err != nil {
 		return nil, err
 	}
 	cs.count(tally, o.Shadow)
@@ -88,11 +88,12 @@ func (o Options) matchAll(domain *node, req *ratelimitv3.RateLimitRequest) ([]*c
 // checks are the distinct counts of one request.
 type checks []*check
 
-func (cs checks) run(ctx context.Context, l ringfence.Limiter) error {
-	if err := cs.each(func(c *check) error { return c.prepare(ctx, l) }); err != nil {
-		return err
+func (cs checks) run(ctx context.Context, l ringfence.Limiter, c *Config) error {
+	passed, err := cs.prepare(ctx, l, c)
+	if err == nil && !passed {
+		err = cs.charge(ctx, l)
 	}
-	if err := cs.charge(ctx, l); err != nil {
+	if err != nil {
 		return err
 	}
 	if cs.refuse() {
@@ -117,15 +118,8 @@ func (cs checks) charge(ctx context.Context, l ringfence.Limiter) error {
 		return open().each(func(c *check) error { return c.note(l.Peek(ctx, c.charge())) })
 	}
 	for trying := open(); len(trying) > 0 && !cs.refuse(); trying = open() {
-		reqs := make([]ringfence.Request, len(trying))
-		for i, c := range trying {
-			reqs[i] = c.charge()
-		}
-		ds, err := request.AllowWithin(ctx, l, 0, reqs...)
-		for i, d := range ds {
-			_ = trying[i].note(d, nil)
-		}
-		if err != nil || ds.Allowed() {
+		ds, err := request.AllowWithin(ctx, l, 0, trying.charges()...)
+		if trying.note(ds); err != nil || ds.Allowed() {
 			return err
 		}
 	}

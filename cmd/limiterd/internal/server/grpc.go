@@ -24,9 +24,13 @@ import (
 	"github.com/ringfence-go/ringfence/internal/request"
 )
 
+// streamWorkers serve unary calls on stacks that have grown already. Further calls get a new goroutine.
+const streamWorkers = 128
+
 func (s *Server) newGRPC() *grpc.Server {
 	options := []grpc.ServerOption{
-		grpc.InTapHandle(s.tap),
+		grpc.InTapHandle(s.tap), grpc.ForceServerCodecV2(apiconv.NewCodec()),
+		grpc.NumStreamWorkers(streamWorkers),
 		grpc.MaxRecvMsgSize(maxBodyBytes), grpc.MaxHeaderListSize(maxHeaderBytes), grpc.MaxConcurrentStreams(maxStreams),
 		grpc.ConnectionTimeout(headerTimeout), grpc.WaitForHandlers(true),
 		grpc.KeepaliveParams(keepalive.ServerParameters{MaxConnectionIdle: idleTimeout, Time: 30 * time.Second, Timeout: readTimeout}),

@@ -1,0 +1,124 @@
+package replica
+
+import (
+	"maps"
+	"slices"
+	"strings"
+
+	"github.com/ringfence-go/ringfence/internal/behalf"
+	"github.com/ringfence-go/ringfence/internal/peer"
+	"github.com/ringfence-go/ringfence/internal/wire"
+	"github.com/ringfence-go/ringfence/window"
+)
+
+const (
+	// repayGrace is how long a node that is alive gets to repay a loan that has ended.
+	repayGrace = 250 * window.Millisecond
+	staleAfter = 2 * window.Second
+	// No loan is made on a key for this long after one was needed back.
+	calmAfterRecall = 100 * window.Millisecond
+)
+
+// A recall is the owner's wait for the loans on one key.
+type recall struct {
+	since, sentAt, neededAt window.Micros
+}
+
+// awaitsLoans reports whether a query must wait for loans to come back, and asks for them.
+// It adds to the step's patch those that it gives up on. A remote client's repeat waits for
+// all, since its first try may have been admitted from one.
+func (r *State) awaitsLoans(st *peer.Step, q *window.Query, clientsRepeat bool) bool {
+	now := st.Now
+	if !r.held.HasLoans(now.Windows, q) {
+		return false
+	}
+	needed := clientsRepeat || r.held.NeedsLoansBack(now.Windows, q)
+	// A loan whose borrower never heard of it would otherwise stay until room runs out.
+	stale := false
+	r.held.ReviewLoans(now.Windows, q, &st.Patch, func(_ uint64, end window.Micros) bool {
+		stale = stale || now.Windows-end > staleAfter
+		return false
+	})
+	if !needed && !stale {
+		return false
+	}
+	rc := r.recallOf(now.Timers, keyName{q.Rule, q.Key})
+	waited, asks := now.Timers-rc.since, now.Timers-rc.sentAt >= peer.TickEvery
+	if rc.neededAt = now.Timers; asks {
+		rc.sentAt = now.Timers
+	}
+	var asked []peer.ID
+	r.held.ReviewLoans(now.Windows, q, &st.Patch, func(id uint64, end window.Micros) bool {
+		borrower, overdue := peer.ID(id), now.Windows-end
+		// The last test is for a clock of the windows that stands still.
+		if overdue >= 0 && borrower != r.self && !r.standing.Live[borrower] || overdue >= repayGrace && waited >= repayGrace ||
+			waited >= window.LoanLife+repayGrace {
+			return true
+		}
+		if asks && !slices.Contains(asked, borrower) {
+			asked = append(asked, borrower)
+		}
+		return false
+	})
+	for _, borrower := range asked {
+		b := st.Begin(r.header(peer.Recall))
+		b.Text(q.Rule)
+		b.Text(q.Key)
+		st.Send(borrower)
+	}
+	return needed && r.held.HasLoans(now.Windows, q) && (clientsRepeat || r.held.NeedsLoansBack(now.Windows, q))
+}
+
+// recallOf is bounded by the calls that can be held.
+func (r *State) recallOf(now window.Micros, name keyName) *recall {
+	rc := r.recalls[name]
+	if rc == nil {
+		if r.recalls == nil {
+			r.recalls = map[keyName]*recall{}
+		}
+		rc = &recall{since: now}
+		r.recalls[keyName{strings.Clone(name.rule), strings.Clone(name.key)}] = rc
+	}
+	return rc
+}
+
+func (r *State) endRecalls(now window.Micros) {
+	maps.DeleteFunc(r.recalls, func(_ keyName, rc *recall) bool { return now-rc.neededAt > calmAfterRecall+peer.TickEvery })
+}
+
+// hold keeps a call until loans are back. What it has repaid itself goes to the backup now.
+func (r *State) hold(st *peer.Step, m message, q *window.Query) {
+	if r.park(m); len(st.Patch) > 0 && r.term.Backup != 0 {
+		r.commit(st, &peer.Ticket{}, &peer.Result{}, keyName{q.Rule, q.Key}, false)
+	}
+}
+
+// lend adds a loan to an exact admission, if the caller wants one and nobody waits.
+func (r *State) lend(st *peer.Step, t *peer.Ticket, q *window.Query, res *peer.Result) {
+	if q.Op != window.Take || q.Credit.Want == 0 || !res.Allowed || res.Cause != peer.Exact || r.recalls[keyName{q.Rule, q.Key}] != nil ||
+		r.turns.HasLine(q) {
+		return
+	}
+	if loan := r.held.Lend(st.Now.Windows, q, uint64(t.Caller), &st.Patch); loan.Amount > 0 {
+		res.Loan = peer.AppendLoan(nil, t, loan)
+	}
+}
+
+// takeRepayment also remembers the remote clients' calls that the loan has admitted, in case they are repeated.
+func (r *State) takeRepayment(st *peer.Step, q *window.Query) {
+	if q.Credit == nil || len(q.Credit.Repaid) == 0 {
+		return
+	}
+	if r.held.Repay(st.Now.Windows, q, &st.Patch); len(st.Patch) == 0 || len(q.Credit.Origins) == 0 {
+		return
+	}
+	look := q.AsPeek()
+	look.Cost, look.DespitePause = 0, true
+	st.Body = st.Body[:0]
+	peer.AppendCommit((*wire.Buffer)(&st.Body), &peer.Result{Verdict: r.held.Apply(st.Now.Windows, &look, nil)}, "", "", nil)
+	for origin := range behalf.ReadAdmitted(q.Credit.Origins) {
+		if memory, id := r.recents.ofOrigin(&peer.Ticket{Origin: origin}, st.Now.Timers); memory != nil && id >= memory.floor {
+			memory.add(id, st.Body)
+		}
+	}
+}
