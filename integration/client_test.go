@@ -23,12 +23,12 @@ func TestClientMovesOn(t *testing.T) {
 	} {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
-			f := newFleet(t, "rules: [{name: r, limits: [100/h]}]")
+			f := newFleet(t, "rules: [{name: r, limits: [99/h]}]") // too small for credit, which a lost node would keep
 			nodes := startCluster(t, f, 3)
 			c, err := client.New(client.Config{Addrs: []string{nodes[0].GRPC, nodes[1].GRPC, nodes[2].GRPC}, Token: f.Token, Timeout: nodetest.Patience})
 			require.NoError(t, err)
 			defer c.Close()
-			left := int64(100)
+			left := int64(99)
 			spendEverywhere := func() {
 				left--
 				for key := range 20 {

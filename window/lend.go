@@ -60,7 +60,7 @@ func (t *Table) amend(now Micros, q *Query, patch *[]byte, run func(*step)) {
 
 // Lend follows an admission. It lends what is wanted, but never so much that others would
 // soon run into it, and so nothing as room runs out.
-func (t *Table) Lend(now Micros, q *Query, borrower uint64, patch *[]byte) (lent Loan) {
+func (t *Table) Lend(now Micros, q *Query, to Borrower, patch *[]byte) (lent Loan) {
 	t.amend(now, q, patch, func(st *step) {
 		st.read(q)
 		amount := min(q.Credit.Want, maxCost/maxLoans)
@@ -77,7 +77,7 @@ func (t *Table) Lend(now Micros, q *Query, borrower uint64, patch *[]byte) (lent
 		marks, stubs := room[:0:24], room[24:24]
 		st.eachLog(q, func(limit *Limit, h *header) {
 			l := st.find(limit)
-			o := loan{borrower: borrower, terms: Digest(q.Limits), amount: amount, start: now - l.skew}
+			o := loan{Borrower: to, terms: Digest(q.Limits), amount: amount, start: now - l.skew}
 			stub := mark{time: o.start, cost: stubMoves}
 			if o.keep = o.end() + 2*limit.Length(); limit.Kind == Calendar {
 				o.keep = o.start + limit.Window + periodGrace
@@ -150,16 +150,27 @@ func (q *Query) RecallsLoans() bool {
 	return q.Op.Traits().OnceOnly || q.Op == Pause || q.Op == Peek && !q.Glance
 }
 
-// ReviewLoans shows each loan on a key to a judge, with when it ends. Those that it gives up
+// An OpenLoan is one that has not been repaid.
+type OpenLoan struct {
+	Borrower
+	End  Micros
+	mark mark
+}
+
+// AppendMark gives what Credit.Repaid has for it.
+func (o *OpenLoan) AppendMark(b *wire.Buffer) { o.mark.append(b) }
+
+// ReviewLoans shows each loan on a key to a judge. Those that it gives up
 // on are written off as all spent by then.
-func (t *Table) ReviewLoans(now Micros, q *Query, patch *[]byte, givesUp func(borrower uint64, end Micros) bool) {
+func (t *Table) ReviewLoans(now Micros, q *Query, patch *[]byte, givesUp func(OpenLoan) bool) {
 	t.amend(now, q, patch, func(st *step) {
 		for l := range st.rec.logs {
 			for i := len(l.loans()) - 1; i >= 0 && l.expiry() > now; i-- {
-				if o := l.loans()[i]; givesUp(o.borrower, o.end()+l.skew) {
+				o := l.loans()[i]
+				if m := (mark{writerID: o.writerID, serial: o.serial}); givesUp(OpenLoan{o.Borrower, o.end() + l.skew, m}) {
 					var all Spending
 					all.Add(LoanLife, o.amount)
-					st.write(l.header, change{verb: repay, mark: mark{writerID: o.writerID, serial: o.serial}, spent: all.Bytes()})
+					st.write(l.header, change{verb: repay, mark: m, spent: all.Bytes()})
 				}
 			}
 		}

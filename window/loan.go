@@ -14,7 +14,7 @@ const LoanLife = 900 * Millisecond
 // said what it spent and when, or until it is written off as all spent at its end.
 type loan struct {
 	writerID, serial uint32
-	borrower         uint64
+	Borrower
 	// terms is the digest of the limits that it was made under.
 	terms  uint64
 	amount int64
@@ -23,11 +23,15 @@ type loan struct {
 	keep Micros
 }
 
+// A Borrower is a node, and the call with which it asked.
+type Borrower struct{ Node, Call uint64 }
+
 func (o *loan) end() Micros { return o.start + LoanLife }
 
 func (o *loan) append(b *wire.Buffer) {
 	b.Fixed(uint64(o.writerID)<<32 | uint64(o.serial))
-	b.Fixed(o.borrower)
+	b.Fixed(o.Node)
+	b.Uint(o.Call)
 	b.Fixed(o.terms)
 	b.Uint(uint64(o.amount))
 	b.Int(int64(o.start))
@@ -36,7 +40,7 @@ func (o *loan) append(b *wire.Buffer) {
 
 func readLoan(r *wire.Reader) loan {
 	id := r.Fixed()
-	o := loan{writerID: uint32(id >> 32), serial: uint32(id), borrower: r.Fixed(), terms: r.Fixed(), amount: int64(r.UpTo(maxCost / maxLoans)), start: readTime(r)}
+	o := loan{writerID: uint32(id >> 32), serial: uint32(id), Borrower: Borrower{r.Fixed(), r.Uint()}, terms: r.Fixed(), amount: int64(r.UpTo(maxCost / maxLoans)), start: readTime(r)}
 	o.keep = o.start + Micros(r.UpTo(4*maxSpan))
 	return o
 }

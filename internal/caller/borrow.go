@@ -97,6 +97,9 @@ func (c *State) endBorrowing(st *peer.Step, call *Call, res *peer.Result) {
 		return
 	}
 	loan := peer.ReadLoan(res.Loan, c.Self, call.id)
+	if call.tries > 1 || res.Cause != peer.Exact {
+		c.noteDoubtfulAsk(call, loan.Marks)
+	}
 	if cr.asking = false; loan.Amount == 0 {
 		cr.quietUntil, cr.used = st.Now.Timers+quietFor, usage{}
 		return
@@ -117,6 +120,11 @@ func (c *State) Recall(st *peer.Step, message []byte) error {
 	if cr, _ := c.credits.find(degraded.NameOf(&q), q.Rule, q.Key); cr != nil {
 		if cr.recalled, cr.quietUntil = true, st.Now.Timers+quietFor; cr.open {
 			c.repay(st, cr.query, c.closeLoan(cr))
+		}
+	}
+	for loans := wire.NewReader(r.Bytes()); loans.More(); {
+		if askID, mark := loans.Uint(), loans.Bytes(); loans.Err() == nil {
+			c.disown(st, askID, mark)
 		}
 	}
 	return r.SkipFields()

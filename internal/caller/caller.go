@@ -71,6 +71,7 @@ type State struct {
 	stopped  bool
 
 	calls, offers callQueue
+	doubtful      []doubtfulAsk
 	ended         []*Call
 	degradedAt    window.Micros
 	journal       *window.Journal

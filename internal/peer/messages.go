@@ -16,7 +16,7 @@ import (
 //	Call    Ticket, Order, query          Copy, Behind  Ticket, Commit
 //	Offer   Ticket, Order, age, one key   Answer        caller, call id, Result
 //	Dismiss room                          Wake          caller, room, serial
-//	Recall  rule, key
+//	Recall  rule, key, and the call id and mark of each loan
 //
 // Each of them, and each query, Commit and Result within, ends in tagged fields.
 

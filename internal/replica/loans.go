@@ -1,6 +1,7 @@
 package replica
 
 import (
+	"cmp"
 	"maps"
 	"slices"
 	"strings"
@@ -35,8 +36,8 @@ func (r *State) awaitsLoans(st *peer.Step, q *window.Query, clientsRepeat bool) 
 	needed := clientsRepeat || r.held.NeedsLoansBack(now.Windows, q)
 	// A loan whose borrower never heard of it would otherwise stay until room runs out.
 	stale := false
-	r.held.ReviewLoans(now.Windows, q, &st.Patch, func(_ uint64, end window.Micros) bool {
-		stale = stale || now.Windows-end > staleAfter
+	r.held.ReviewLoans(now.Windows, q, &st.Patch, func(o window.OpenLoan) bool {
+		stale = stale || now.Windows-o.End > staleAfter
 		return false
 	})
 	if !needed && !stale {
@@ -47,26 +48,39 @@ func (r *State) awaitsLoans(st *peer.Step, q *window.Query, clientsRepeat bool) 
 	if rc.neededAt = now.Timers; asks {
 		rc.sentAt = now.Timers
 	}
-	var asked []peer.ID
-	r.held.ReviewLoans(now.Windows, q, &st.Patch, func(id uint64, end window.Micros) bool {
-		borrower, overdue := peer.ID(id), now.Windows-end
+	var asked []window.OpenLoan
+	r.held.ReviewLoans(now.Windows, q, &st.Patch, func(o window.OpenLoan) bool {
+		borrower, overdue := peer.ID(o.Node), now.Windows-o.End
 		// The last test is for a clock of the windows that stands still.
 		if overdue >= 0 && borrower != r.self && !r.standing.Live[borrower] || overdue >= repayGrace && waited >= repayGrace ||
 			waited >= window.LoanLife+repayGrace {
 			return true
 		}
-		if asks && !slices.Contains(asked, borrower) {
-			asked = append(asked, borrower)
+		if asks {
+			asked = append(asked, o)
 		}
 		return false
 	})
-	for _, borrower := range asked {
-		b := st.Begin(r.header(peer.Recall))
+	r.sendRecalls(st, q, asked)
+	return needed && r.held.HasLoans(now.Windows, q) && (clientsRepeat || r.held.NeedsLoansBack(now.Windows, q))
+}
+
+func (r *State) sendRecalls(st *peer.Step, q *window.Query, loans []window.OpenLoan) {
+	slices.SortStableFunc(loans, func(a, b window.OpenLoan) int { return cmp.Compare(a.Node, b.Node) })
+	for len(loans) > 0 {
+		b, borrower := st.Begin(r.header(peer.Recall)), loans[0].Node
 		b.Text(q.Rule)
 		b.Text(q.Key)
-		st.Send(borrower)
+		list := b.Open()
+		for ; len(loans) > 0 && loans[0].Node == borrower; loans = loans[1:] {
+			b.Uint(loans[0].Call)
+			mark := b.Open()
+			loans[0].AppendMark(b)
+			b.Close(mark)
+		}
+		b.Close(list)
+		st.Send(peer.ID(borrower))
 	}
-	return needed && r.held.HasLoans(now.Windows, q) && (clientsRepeat || r.held.NeedsLoansBack(now.Windows, q))
 }
 
 // recallOf is bounded by the calls that can be held.
@@ -99,7 +113,7 @@ func (r *State) lend(st *peer.Step, t *peer.Ticket, q *window.Query, res *peer.R
 		r.turns.HasLine(q) {
 		return
 	}
-	if loan := r.held.Lend(st.Now.Windows, q, uint64(t.Caller), &st.Patch); loan.Amount > 0 {
+	if loan := r.held.Lend(st.Now.Windows, q, window.Borrower{Node: uint64(t.Caller), Call: t.ID}, &st.Patch); loan.Amount > 0 {
 		res.Loan = peer.AppendLoan(nil, t, loan)
 	}
 }
