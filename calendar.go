@@ -50,22 +50,36 @@ func ParseZone(name string) (*time.Location, error) {
 // Around returns the start and the end of the period that holds t, in a zone.
 // A nil zone means UTC.
 func (p Period) Around(t time.Time, zone *time.Location) (start, end time.Time) {
-	t = t.In(cmp.Or(zone, time.UTC))
+	return Limit{Per: p, Zone: zone}.Around(t)
+}
+
+// Around returns the start and the end of a calendar quota's period that holds t.
+func (l Limit) Around(t time.Time) (start, end time.Time) {
+	t = t.In(cmp.Or(l.Zone, time.UTC))
 	year, month, date := t.Date()
-	days := 1
-	switch p {
-	case Week:
-		date, days = date-(int(t.Weekday())+6)%7, 7
-	case Month:
-		date, days = 1, time.Date(year, month+1, 0, 0, 0, 0, 0, time.UTC).Day()
-	}
 	first := time.Date(year, month, date, 0, 0, 0, 0, time.UTC)
-	start, end = dawn(first, t.Location()), dawn(first.AddDate(0, 0, days), t.Location())
+	next := first.AddDate(0, 0, 1)
+	switch l.Per {
+	case Week:
+		first = first.AddDate(0, 0, -(int(t.Weekday())+6)%7)
+		next = first.AddDate(0, 0, 7)
+	case Month:
+		if first.Before(l.billingDay(year, month)) {
+			month--
+		}
+		first, next = l.billingDay(year, month), l.billingDay(year, month+1)
+	}
+	start, end = dawn(first, t.Location()), dawn(next, t.Location())
 	// Where clocks go back across midnight, the old date shows again for a while.
 	if !t.Before(end) {
-		return p.Around(end, zone)
+		return l.Around(end)
 	}
 	return start, end
+}
+
+func (l Limit) billingDay(year int, month time.Month) time.Time {
+	last := time.Date(year, month+1, 0, 0, 0, 0, 0, time.UTC).Day()
+	return time.Date(year, month, min(max(l.FromDay, 1), last), 0, 0, 0, 0, time.UTC)
 }
 
 // dawn is the first instant at which a zone's clocks show the date, or a later

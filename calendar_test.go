@@ -4,6 +4,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/alecthomas/assert/v2"
 	"github.com/stretchr/testify/require"
 
 	"github.com/ringfence-go/ringfence"
@@ -31,5 +32,31 @@ func TestPeriodsTileTime(t *testing.T) {
 				at = end
 			}
 		}
+	}
+}
+
+func TestBillingDays(t *testing.T) {
+	berlin, err := ringfence.ParseZone("Europe/Berlin")
+	require.NoError(t, err)
+	for _, c := range []struct {
+		day            int
+		at, start, end string
+	}{
+		{31, "2027-02-27 23:59", "2027-01-31 00:00", "2027-02-28 00:00"},
+		{31, "2027-02-28 00:00", "2027-02-28 00:00", "2027-03-31 00:00"},
+		{30, "2028-02-29 12:00", "2028-02-29 00:00", "2028-03-30 00:00"},
+		{31, "2027-05-01 00:00", "2027-04-30 00:00", "2027-05-31 00:00"},
+		{17, "2027-01-02 00:00", "2026-12-17 00:00", "2027-01-17 00:00"},
+		{28, "2027-03-28 01:00", "2027-03-28 00:00", "2027-04-28 00:00"}, // the clocks go forward that night
+	} {
+		const layout = "2006-01-02 15:04"
+		at, err := time.ParseInLocation(layout, c.at, berlin)
+		require.NoError(t, err)
+		start, end := ringfence.Limit{Per: ringfence.Month, FromDay: c.day, Zone: berlin}.Around(at)
+		assert.Equal(t, []string{c.start, c.end}, []string{start.In(berlin).Format(layout), end.In(berlin).Format(layout)})
+	}
+	for _, text := range []string{"9 per calendar month from day 0", "9 per calendar month from day 32", "9 per calendar week from day 2"} {
+		_, err := ringfence.ParseLimit(text)
+		assert.Error(t, err, text)
 	}
 }

@@ -31,16 +31,23 @@ type Limit struct {
 	// InFlight counts an admission until it is released. Window is then the lease,
 	// after which a holder that has crashed loses its slot. Zero means DefaultLease.
 	InFlight bool
+	// FromDay is the day of the month on which a monthly quota starts afresh, or the last day
+	// of a month that is shorter. Zero means the first.
+	FromDay int
+	// Name, if set, comes back as the LimitName of a Decision. It has no effect on the count.
+	Name string
 }
 
 // DefaultLease is how long a slot lasts unless it is released or renewed.
 const DefaultLease = 30 * time.Second
 
-// String spells the limit as ParseLimit reads it, without buckets or lease.
+// String spells the limit as ParseLimit reads it, without its name, buckets or lease.
 func (l Limit) String() string {
 	switch {
 	case l.InFlight:
 		return fmt.Sprintf("%d in flight", l.Count)
+	case l.FromDay != 0:
+		return fmt.Sprintf("%d per calendar %s from day %d in %s", l.Count, l.Per, l.FromDay, cmp.Or(l.Zone, time.UTC))
 	case l.Per != 0:
 		return fmt.Sprintf("%d per calendar %s in %s", l.Count, l.Per, cmp.Or(l.Zone, time.UTC))
 	case l.Burst != 0:
@@ -51,6 +58,9 @@ func (l Limit) String() string {
 
 // Validate reports the first thing that is wrong with the limit.
 func (l Limit) Validate() error {
+	if err := ValidateName(l.Name); err != nil {
+		return err
+	}
 	switch {
 	case l.Count < 1 || l.Count > MaxCount:
 		return fmt.Errorf("count %d is not between 1 and %d", l.Count, int64(MaxCount))
@@ -58,6 +68,10 @@ func (l Limit) Validate() error {
 		return fmt.Errorf("burst %d is not between 1 and %d", l.Burst, int64(MaxCount))
 	case l.Burst != 0 && (l.Per != 0 || l.InFlight || l.Buckets != 0):
 		return errors.New("a burst goes with a count and a window only")
+	case l.FromDay < 0 || l.FromDay > 31:
+		return fmt.Errorf("from_day %d is not between 1 and 31", l.FromDay)
+	case l.FromDay != 0 && l.Per != Month:
+		return errors.New("only a quota per calendar month has a from_day")
 	case l.Per > Month:
 		return fmt.Errorf("period %d is none of Day, Week and Month", l.Per)
 	case l.Per != 0 && (l.Window != 0 || l.Buckets != 0 || l.InFlight):
@@ -96,6 +110,9 @@ func ValidateLimits(limits []Limit) error {
 			return err
 		}
 		for _, earlier := range limits[:i] {
+			if l.Name != "" && l.Name == earlier.Name {
+				return fmt.Errorf("two limits are named %q", l.Name)
+			}
 			if earlier.InFlight == l.InFlight && (l.InFlight || earlier.Window == l.Window && earlier.Per == l.Per && (earlier.Burst == 0) == (l.Burst == 0)) {
 				return fmt.Errorf("limits %s and %s have the same window; keep one", earlier, l)
 			}

@@ -39,7 +39,8 @@ type Limiter interface {
 	Record(ctx context.Context, req Request) (Decision, error)
 	// Refund takes the cost off the key's oldest admissions.
 	Refund(ctx context.Context, req Request) (Decision, error)
-	// Reset makes the key's limits whole: all of them, or those of req.Limits if it has any.
+	// Reset makes the key's limits whole: those of req.Limits if it has any, and otherwise
+	// all of them, which also ends a block. An override stays.
 	Reset(ctx context.Context, req Request) (Decision, error)
 	// Pause denies the key for req.For from now, or until a Reset. It never shortens a pause.
 	Pause(ctx context.Context, req Request) (Decision, error)
@@ -67,7 +68,7 @@ type Request struct {
 	Reserve bool
 	// Receipt, for Settle, and Lease, for Release and Renew, are those that a Decision gave.
 	Receipt, Lease string
-	// For is the length of a Pause.
+	// For is the length of a Pause, a Block or an Override.
 	For time.Duration
 }
 
@@ -107,6 +108,10 @@ type Decision struct {
 	LeaseFor time.Duration
 	// Receipt names the admission, if the request had Reserve.
 	Receipt string
+	// LimitName is the Name of the tightest limit, if it has one.
+	LimitName string
+	// Blocked means that the key is denied whatever it has used: by Block, by Pause, or by its rule's BlockFor.
+	Blocked bool
 }
 
 // A Cause says why an answer is degraded. It is empty for an exact one.

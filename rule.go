@@ -24,6 +24,8 @@ type Rule struct {
 	AcceptLossAfter time.Duration
 	// Shadow rules count and report, but never deny.
 	Shadow bool
+	// BlockFor locks a key out for so long when a call is denied. Calls meanwhile do not lengthen that.
+	BlockFor time.Duration
 }
 
 // An Override gives some keys other limits than the rule's.
@@ -81,6 +83,9 @@ func (r Rule) validateBody() error {
 	}
 	if r.AcceptLossAfter != 0 && (r.AcceptLossAfter < MinWindow || r.AcceptLossAfter > MaxWindow) {
 		return fmt.Errorf("accept_loss_after is %s; it must be from 1ms to 366d", r.AcceptLossAfter)
+	}
+	if r.BlockFor != 0 && (r.BlockFor < MinWindow || r.BlockFor > MaxWindow) {
+		return fmt.Errorf("block_for is %s; it must be from 1ms to 366d", r.BlockFor)
 	}
 	if err := ValidateLimits(r.Limits); err != nil {
 		return err

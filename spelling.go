@@ -19,7 +19,7 @@ const (
 
 // ParseLimit reads a limit as people write it: "50/s", "5/500ms", "3 / MIN",
 // "10_000/day", "7/2w", "60 per minute", "100 requests per 1.5 hours".
-// The other kinds are "10/s burst 50", "20 in flight" and "1000 per calendar month in Asia/Tokyo".
+// The other kinds are "10/s burst 50", "20 in flight" and "1000 per calendar month from day 17 in Asia/Tokyo".
 func ParseLimit(text string) (Limit, error) {
 	if len(text) > maxSpellingBytes {
 		return Limit{}, fmt.Errorf("a limit of %d bytes is too long; write one like 50/s", len(text))
@@ -68,11 +68,23 @@ func parseLimit(spelled string) (l Limit, err error) {
 		return l, err
 	}
 	if period, isCalendar := strings.CutPrefix(strings.TrimSpace(window), "calendar"); isCalendar {
-		l.Per, err = ParsePeriod(period)
+		l.Per, l.FromDay, err = parseCalendar(period)
 	} else if !l.InFlight {
 		l.Window, err = ParseWindow(window)
 	}
 	return l, cmp.Or(err, l.Validate())
+}
+
+// parseCalendar reads a period such as "week" or "month from day 17".
+func parseCalendar(text string) (p Period, fromDay int, err error) {
+	period, day, hasDay := strings.Cut(text, "from")
+	if hasDay {
+		if fromDay, err = strconv.Atoi(strings.TrimSpace(strings.TrimPrefix(strings.TrimSpace(day), "day"))); err != nil || fromDay == 0 {
+			return 0, 0, errors.New("the day should be between 1 and 31, as in 1000 per calendar month from day 17")
+		}
+	}
+	p, err = ParsePeriod(period)
+	return p, fromDay, err
 }
 
 // ParseCount reads a whole number, whose digits may be grouped in threes by

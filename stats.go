@@ -27,3 +27,20 @@ type DeniedKey struct {
 	Key    string `json:"key"`
 	Denied int64  `json:"denied"`
 }
+
+// A RuleSet describes the rules that one limiter has in force.
+type RuleSet struct {
+	// Digest is the same at limiters that have the same rules.
+	Digest string `json:"digest"`
+	// Stale means that newer rules could not be loaded.
+	Stale    bool          `json:"stale,omitempty"`
+	Declared []RuleSummary `json:"declared,omitempty"`
+}
+
+// A RuleSummary is a rule for people to read. It holds no keys.
+type RuleSummary struct {
+	Name string `json:"name"`
+	// Summary has its limits, and whatever else is not the default.
+	Summary string `json:"summary"`
+	Local   bool   `json:"local,omitempty"`
+}

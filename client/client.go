@@ -40,9 +40,9 @@ type Config struct {
 	Timeout time.Duration
 }
 
-type limiter = ringfence.Limiter
+type limiter = request.FullLimiter
 
-// A Client is a [ringfence.Limiter], and is safe for concurrent use. It batches
+// A Client is a [ringfence.Limiter] and a [ringfence.Admin], and is safe for concurrent use. It batches
 // calls on a stream to one node. If that node dies or falls silent, it repeats them
 // on another, and they are charged once; a refund or reset fails instead.
 type Client struct {
@@ -165,7 +165,11 @@ func (b *backend) start(ctx context.Context, op limiterv1.Call_Op, onceOnly bool
 	c.message.Op, c.message.Try, c.message.Requests = op, apiconv.TryProto(try), apiconv.Resize(c.message.Requests, len(reqs))
 	for i := range reqs {
 		// One request that could not be encoded would break the stream for all.
-		if err := cmp.Or(request.CheckRuleName(reqs[i].Rule), request.Check(&reqs[i]), ctx.Err()); err != nil {
+		var malformed error
+		if op != limiterv1.Call_OP_EXCEPTIONS || reqs[i].Key != "" {
+			malformed = request.Check(&reqs[i])
+		}
+		if err := cmp.Or(request.CheckRuleName(reqs[i].Rule), malformed, ctx.Err()); err != nil {
 			return nil, err
 		} else if !utf8.ValidString(reqs[i].Lease) || !utf8.ValidString(reqs[i].Receipt) {
 			return nil, request.Invalid("the lease or receipt is not one that a decision gave")
@@ -182,14 +186,14 @@ func (b *backend) start(ctx context.Context, op limiterv1.Call_Op, onceOnly bool
 func (b *backend) finish(ctx context.Context, c *call, try *behalf.Try) ([]*limiterv1.Decision, error) {
 	b.await(ctx, c)
 	// A call that ended any other way may still be on its way out.
-	decisions := c.decisions
+	decisions := c.answer.GetDecisions()
 	if c.err != nil {
 		return nil, c.err
 	} else if asked := len(c.message.GetRequests()); len(decisions) != asked {
 		return nil, fmt.Errorf("%d decisions came back for %d requests", len(decisions), asked)
 	}
 	if try != nil {
-		try.Ordered = c.ordered
+		try.Ordered = c.answer.GetOrdered()
 	}
 	b.answered.Put(c)
 	return decisions, nil

@@ -32,7 +32,9 @@ const (
 	maxSilence    = 5
 	lookUpTimeout = 2 * time.Second
 	redialAfter   = 100 * time.Millisecond
-	flowWindow    = 4 << 20
+	// maxAnswersBytes has room for several lists of exceptions.
+	maxAnswersBytes = 64 << 20
+	flowWindow      = 4 << 20
 )
 
 var (
@@ -159,7 +161,7 @@ func (c *Client) open(ctx context.Context, conn *grpc.ClientConn, wantReady bool
 	if c.cfg.Token != "" {
 		ctx = metadata.AppendToOutgoingContext(ctx, "authorization", "Bearer "+c.cfg.Token)
 	}
-	return limiterv1.NewLimiterClient(conn).Stream(ctx, grpc.ForceCodecV2(apiconv.NewCodec()))
+	return limiterv1.NewLimiterClient(conn).Stream(ctx, grpc.ForceCodecV2(apiconv.NewCodec()), grpc.MaxCallRecvMsgSize(maxAnswersBytes))
 }
 
 // send leaves it to Recv to say why the stream broke.

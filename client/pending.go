@@ -32,16 +32,18 @@ type call struct {
 	tick     int // when it was added
 	sent     bool
 
-	done      chan struct{} // nil if nobody waits for it
-	ordered   bool
-	decisions []*limiterv1.Decision
-	err       error
+	done   chan struct{} // nil if nobody waits for it
+	answer *limiterv1.Answer
+	err    error
 }
 
 // size is at least what the call takes on the wire.
 func (c *call) size() (n int) {
 	for _, r := range c.message.GetRequests() {
-		n += 96 + len(r.GetReceipt()) + len(r.GetRule()) + len(r.GetKey()) + len(r.GetRawKey()) + len(r.GetLease()) + 96*len(r.GetLimits())
+		n += 96 + len(r.GetReceipt()) + len(r.GetRule()) + len(r.GetKey()) + len(r.GetRawKey()) + len(r.GetLease())
+		for _, l := range r.GetLimits() {
+			n += 112 + len(l.GetName())
+		}
 	}
 	return n
 }
@@ -87,10 +89,10 @@ func (p *pendingCalls) addLocked(c *call) error {
 	return nil
 }
 
-func (p *pendingCalls) endLocked(c *call, decisions []*limiterv1.Decision, err error) {
+func (p *pendingCalls) endLocked(c *call, answer *limiterv1.Answer, err error) {
 	if p.byID[c.message.GetId()] == c {
 		delete(p.byID, c.message.GetId())
-		if c.decisions, c.err = decisions, err; c.done != nil {
+		if c.answer, c.err = answer, err; c.done != nil {
 			c.done <- struct{}{}
 		} else if c.message.GetRevocable() {
 			p.giveBack(c)
@@ -111,7 +113,8 @@ func (p *pendingCalls) abandon(c *call, err error) {
 
 // giveBack frees what an orphan was given. If that fails, it stays charged.
 func (p *pendingCalls) giveBack(orphan *call) {
-	for i, d := range orphan.decisions[:min(len(orphan.decisions), len(orphan.message.GetRequests()))] {
+	decisions := orphan.answer.GetDecisions()
+	for i, d := range decisions[:min(len(decisions), len(orphan.message.GetRequests()))] {
 		req := proto.CloneOf(orphan.message.GetRequests()[i])
 		req.Cost, req.Receipt, req.Lease = 0, d.GetReceipt(), d.GetLease()
 		if req.GetReceipt() != "" {
@@ -157,8 +160,7 @@ func (p *pendingCalls) answer(answers []*limiterv1.Answer) {
 	p.lastErr = nil
 	for _, a := range answers {
 		if c := p.byID[a.GetId()]; c != nil {
-			c.ordered = a.GetOrdered()
-			p.endLocked(c, a.GetDecisions(), apiconv.Error(a.GetError()))
+			p.endLocked(c, a, apiconv.Error(a.GetError()))
 		}
 	}
 }

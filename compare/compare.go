@@ -52,7 +52,7 @@ func (d Disagreement) LogValue() slog.Value {
 	)
 }
 
-type limiter = ringfence.Limiter
+type limiter = request.FullLimiter
 
 // A Limiter is a [ringfence.Limiter] that answers as its primary does. The second
 // side is asked afterwards, in the background, and never delays a caller.
@@ -224,4 +224,12 @@ func (b *backend) Each(ctx context.Context, reqs []ringfence.Request) []ringfenc
 		})
 	}
 	return outcomes
+}
+
+func (b *backend) Usage(ctx context.Context, req ringfence.Request) (ringfence.Usage, error) {
+	return request.AdminOf(b.primary).Usage(ctx, req)
+}
+
+func (b *backend) Exceptions(ctx context.Context, req ringfence.Request) (ringfence.Exceptions, error) {
+	return request.AdminOf(b.primary).Exceptions(ctx, req)
 }

@@ -1,11 +1,13 @@
-# Build from the repository's root: docker build -f deploy/Dockerfile -t limiterd .
+# Build from the repository's root: docker build -f deploy/Dockerfile --build-arg COMMIT=$(git rev-parse --short=12 HEAD) -t limiterd .
 ARG BUILDER=golang:1.26
 FROM ${BUILDER} AS build
 WORKDIR /out/data
 WORKDIR /src
 COPY . .
 ENV CGO_ENABLED=0
-RUN ["go", "build", "-trimpath", "-ldflags=-s -w", "-o", "/out/limiterd", "./cmd/limiterd"]
+ARG COMMIT
+ENV GOFLAGS="-trimpath '-ldflags=-s -w -X github.com/ringfence-go/ringfence/internal/version.commit=${COMMIT}'"
+RUN ["go", "build", "-o", "/out/limiterd", "./cmd/limiterd"]
 
 FROM scratch
 COPY --from=build /etc/ssl/certs/ca-certificates.crt /etc/ssl/certs/

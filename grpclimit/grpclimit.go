@@ -5,85 +5,79 @@ package grpclimit
 import (
 	"cmp"
 	"context"
+	"errors"
 	"log/slog"
-	"net/netip"
 	"slices"
 	"strings"
 	"time"
+
+	"google.golang.org/protobuf/proto"
+	"google.golang.org/protobuf/protoadapt"
 
 	"golang.org/x/time/rate"
 	"google.golang.org/genproto/googleapis/rpc/errdetails"
 	"google.golang.org/grpc"
 	"google.golang.org/grpc/codes"
-	"google.golang.org/grpc/metadata"
-	"google.golang.org/grpc/peer"
 	"google.golang.org/grpc/status"
 	"google.golang.org/protobuf/types/known/durationpb"
 
 	"github.com/ringfence-go/ringfence"
 	"github.com/ringfence-go/ringfence/internal/guard"
 	"github.com/ringfence-go/ringfence/internal/guard/alarm"
-	"github.com/ringfence-go/ringfence/internal/guard/clientaddr"
 	"github.com/ringfence-go/ringfence/internal/request"
 )
-
-// A KeyFunc says whose quota a call spends. Calls for which it gives "" share one
-// count, under the key "(none)", so that none escapes the limit.
-type KeyFunc func(ctx context.Context, method string) string
-
-// A Client says how to find the address that a call is from.
-type Client struct {
-	// TrustedProxies are the peers whose Header is believed.
-	TrustedProxies []netip.Prefix
-	// Header is the metadata field where they write the client's address. Empty means x-forwarded-for.
-	Header string
-	// IPv6Prefix is how many leading bits tell IPv6 clients apart, from 1 to 128.
-	// Anything else means 64.
-	IPv6Prefix int
-}
-
-// Addr keys by the rightmost address that is not a trusted proxy's.
-func (c Client) Addr() KeyFunc {
-	c.TrustedProxies = slices.Clone(c.TrustedProxies)
-	finder := clientaddr.Finder(c)
-	return func(ctx context.Context, _ string) string {
-		p, ok := peer.FromContext(ctx)
-		if !ok {
-			return ""
-		}
-		return finder.Find(p.Addr.String(), metadata.ValueFromIncomingContext(ctx, finder.HeaderName()), alarm.From(ctx))
-	}
-}
-
-// ClientAddr is [Client.Addr] for proxies that write x-forwarded-for.
-func ClientAddr(trustedProxies ...netip.Prefix) KeyFunc {
-	return Client{TrustedProxies: trustedProxies}.Addr()
-}
-
-// Metadata keys by the first value of a metadata field, and by the /64 if that is an IPv6 address.
-func Metadata(name string) KeyFunc {
-	return func(ctx context.Context, _ string) string {
-		if values := metadata.ValueFromIncomingContext(ctx, name); len(values) > 0 {
-			return clientaddr.Finder{}.KeyOfText(values[0])
-		}
-		return ""
-	}
-}
-
-// Method keys by the full name of the method.
-func Method() KeyFunc { return func(_ context.Context, method string) string { return method } }
 
 // A Check is one rule that calls must pass.
 type Check struct {
 	Rule string
 	// Key says whose quota it is. Nil means one count for all calls.
 	Key KeyFunc
+	// Cost weighs a call. Nil or zero means 1, and ringfence.Free means nothing.
+	Cost func(context.Context, Call) int64
+	// Limits gives a call other limits than the rule's. Nil or none means the rule's.
+	Limits func(context.Context, Call) []ringfence.Limit
+	// Settle gives the true cost once the handler has returned, from its error. Until then the
+	// call holds its Cost, so parallel calls cannot get past the limit. See [CountOnly].
+	Settle func(ctx context.Context, call Call, err error) int64
+}
+
+// A Call is what a check looks at.
+type Call struct {
+	Method string
+	// Request is nil for a stream.
+	Request proto.Message
+}
+
+// CountOnly is a Settle under which a call costs 1 if it ends with one of the codes, or
+// is cancelled, and otherwise nothing.
+func CountOnly(counted ...codes.Code) func(context.Context, Call, error) int64 {
+	counted = slices.Clone(counted)
+	return func(ctx context.Context, _ Call, err error) int64 {
+		if slices.Contains(counted, status.Code(err)) || err != nil && ctx.Err() != nil {
+			return 1
+		}
+		return 0
+	}
+}
+
+// A Refusal says why a call is not served.
+type Refusal struct {
+	// Status is what the client gets by default.
+	Status *status.Status
+	// Requests are what the checks asked for. A denial has a Decision for each, and anything else has Err.
+	Requests  []ringfence.Request
+	Decisions ringfence.Decisions
+	Err       error
 }
 
 // Config describes an interceptor.
 type Config struct {
 	// Checks are charged all or none.
 	Checks []Check
+	// Skip picks calls that pass unchecked and uncounted.
+	Skip func(context.Context, Call) bool
+	// Refused gives the error for every call that is not served. If it or its result is nil, that is the Refusal's Status.
+	Refused func(context.Context, Call, Refusal) error
 	// MaxWait queues a call for up to this long before it is denied.
 	MaxWait time.Duration
 	// FailOpen serves calls when the limiter is closed or, for a remote client,
@@ -110,13 +104,13 @@ func newGate(l ringfence.Limiter, cfg Config) *gate {
 // slot while the handler runs.
 func Unary(l ringfence.Limiter, cfg Config) grpc.UnaryServerInterceptor {
 	g := newGate(l, cfg)
-	return func(ctx context.Context, req any, info *grpc.UnaryServerInfo, handler grpc.UnaryHandler) (any, error) {
-		release, err := g.admit(ctx, info.FullMethod)
-		if err != nil {
-			return nil, err
-		}
-		defer release()
-		return handler(ctx, req)
+	return func(ctx context.Context, req any, info *grpc.UnaryServerInfo, handler grpc.UnaryHandler) (res any, err error) {
+		message, _ := req.(proto.Message)
+		err = g.serve(ctx, Call{info.FullMethod, message}, func() error {
+			res, err = handler(ctx, req)
+			return err
+		})
+		return res, err
 	}
 }
 
@@ -124,56 +118,85 @@ func Unary(l ringfence.Limiter, cfg Config) grpc.UnaryServerInterceptor {
 func Stream(l ringfence.Limiter, cfg Config) grpc.StreamServerInterceptor {
 	g := newGate(l, cfg)
 	return func(server any, stream grpc.ServerStream, info *grpc.StreamServerInfo, handler grpc.StreamHandler) error {
-		release, err := g.admit(stream.Context(), info.FullMethod)
-		if err != nil {
-			return err
-		}
-		defer release()
-		return handler(server, stream)
+		return g.serve(stream.Context(), Call{Method: info.FullMethod}, func() error { return handler(server, stream) })
 	}
 }
 
-func (g *gate) admit(ctx context.Context, method string) (release func(), err error) {
-	if strings.HasPrefix(method, "/grpc.health.v1.Health/") {
-		return func() {}, nil
+func (g *gate) serve(ctx context.Context, call Call, handle func() error) error {
+	if strings.HasPrefix(call.Method, "/grpc.health.v1.Health/") || g.Skip != nil && g.Skip(ctx, call) {
+		return handle()
 	}
-	reqs := g.requests(alarm.With(ctx, g.alarms), method)
+	charges := g.charges(alarm.With(ctx, g.alarms), call)
+	reqs := guard.Requests(charges)
 	ds, err := g.ask(ctx, reqs)
 	switch {
 	case err == nil && ds.Allowed():
-		return guard.KeepSlots(ctx, g.limiter, reqs, ds), nil
+		defer guard.KeepSlots(ctx, g.limiter, reqs, ds)()
+		err = handle()
+		g.complain("cannot settle a call", guard.Settle(ctx, g.limiter, charges, reqs, ds, err))
+		return err
 	case err == nil:
-		return nil, denial(ds)
+		return g.refuse(ctx, call, Refusal{Status: denial(ds), Requests: reqs, Decisions: ds})
 	case ctx.Err() != nil:
-		return nil, status.FromContextError(ctx.Err()).Err()
+		return g.refuse(ctx, call, Refusal{Status: status.FromContextError(ctx.Err()), Requests: reqs, Err: err})
 	}
-	g.complaints.Do(func() { g.Logger.Error("cannot limit a call", "error", err) })
+	if g.complain("cannot limit a call", err); g.FailOpen && guard.Unreachable(err) {
+		return handle()
+	}
+	return g.refuse(ctx, call, Refusal{Status: statusOf(err), Requests: reqs, Err: err})
+}
+
+func (g *gate) complain(what string, err error) {
+	if err != nil {
+		g.complaints.Do(func() { g.Logger.Error(what, "error", err) })
+	}
+}
+
+func (g *gate) refuse(ctx context.Context, call Call, why Refusal) error {
+	if g.Refused == nil {
+		return why.Status.Err()
+	}
+	return cmp.Or(g.Refused(ctx, call, why), why.Status.Err())
+}
+
+func statusOf(err error) *status.Status {
 	switch {
-	case !guard.Unreachable(err):
-		return nil, status.Error(codes.Internal, "rate limit: "+err.Error())
-	case g.FailOpen:
-		return func() {}, nil
+	case errors.Is(err, ringfence.ErrCostTooHigh):
+		return status.New(codes.InvalidArgument, "the call costs more than its rate limit could ever admit")
+	case guard.Unreachable(err):
+		return status.New(codes.Unavailable, "the rate limiter is unavailable")
 	}
-	return nil, status.Error(codes.Unavailable, "the rate limiter is unavailable")
+	return status.New(codes.Internal, "rate limit: "+err.Error())
 }
 
-func denial(ds ringfence.Decisions) error {
-	s, err := status.New(codes.ResourceExhausted, "rate limit exceeded").
-		WithDetails(&errdetails.RetryInfo{RetryDelay: durationpb.New(request.RetryHint(ds.Tightest()))})
-	if cause := guard.DoubtfulDenial(ds); cause != "" && err == nil {
-		s, err = s.WithDetails(&errdetails.ErrorInfo{Reason: "DEGRADED", Domain: "ringfence", Metadata: map[string]string{"cause": string(cause)}})
+func denial(ds ringfence.Decisions) *status.Status {
+	details := []protoadapt.MessageV1{&errdetails.RetryInfo{RetryDelay: durationpb.New(request.RetryHint(ds.Tightest()))}}
+	if cause := guard.DoubtfulDenial(ds); cause != "" {
+		details = append(details, &errdetails.ErrorInfo{Reason: "DEGRADED", Domain: "ringfence", Metadata: map[string]string{"cause": string(cause)}})
 	}
-	return cmp.Or(err, s.Err())
+	s := status.New(codes.ResourceExhausted, "rate limit exceeded")
+	detailed, _ := s.WithDetails(details...) // which are known to encode
+	return cmp.Or(detailed, s)
 }
 
-func (g *gate) requests(ctx context.Context, method string) []ringfence.Request {
-	reqs := make([]ringfence.Request, len(g.Checks))
+func (g *gate) charges(ctx context.Context, call Call) []guard.Charge[error] {
+	charges := make([]guard.Charge[error], len(g.Checks))
 	for i, c := range g.Checks {
-		if reqs[i] = (ringfence.Request{Rule: c.Rule, Key: "all"}); c.Key != nil {
-			reqs[i].Key = request.FitKey(c.Key(ctx, method))
+		charge := &charges[i]
+		if charge.Rule, charge.Key = c.Rule, "all"; c.Key != nil {
+			charge.Key = request.FitKey(c.Key(ctx, call.Method))
+		}
+		if c.Cost != nil {
+			charge.Cost = c.Cost(ctx, call)
+		}
+		if c.Limits != nil {
+			charge.Limits = c.Limits(ctx, call)
+		}
+		if c.Settle != nil {
+			charge.TrueCost = func(err error) int64 { return c.Settle(ctx, call, err) }
 		}
 	}
-	return guard.Distinct(reqs)
+	return charges
 }
 
 // ask gives a near deadline an exact answer or none. A degraded one would let clients

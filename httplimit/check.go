@@ -5,6 +5,7 @@ import (
 	"context"
 	"log/slog"
 	"net/http"
+	"slices"
 
 	"github.com/ringfence-go/ringfence"
 	"github.com/ringfence-go/ringfence/internal/guard"
@@ -18,8 +19,13 @@ type Check struct {
 	Rule string
 	// Key says whose quota it is. Nil means one count for all requests.
 	Key KeyFunc
-	// Cost weighs a request. Nil means 1.
+	// Cost weighs a request. Nil or zero means 1, and ringfence.Free means nothing.
 	Cost func(*http.Request) int64
+	// Limits gives a request other limits than the rule's, such as those of its customer's plan. Nil or none means the rule's.
+	Limits func(*http.Request) []ringfence.Limit
+	// Settle gives the true cost once the middleware's handler has answered. Until then the request
+	// holds its Cost, so parallel requests cannot get past the limit. See [CountOnly].
+	Settle func(r *http.Request, status int) int64
 	// Match says which requests the check is for. Nil means all.
 	Match *Matcher
 	// WithoutKey gives the key of a request that lacks its own, or "" to let it pass
@@ -28,11 +34,30 @@ type Check struct {
 	WithoutKey KeyFunc
 }
 
+// CountOnly is a Settle under which a response costs 1 if it has one of the statuses, and otherwise nothing.
+func CountOnly(statuses ...int) func(*http.Request, int) int64 {
+	statuses = slices.Clone(statuses)
+	return func(_ *http.Request, status int) int64 {
+		if slices.Contains(statuses, status) {
+			return 1
+		}
+		return 0
+	}
+}
+
 type paramsKey struct{}
 
 // Requests returns what an HTTP request is to be charged under the checks. It may be nothing.
 func Requests(checks []Check, r *http.Request) []ringfence.Request {
-	reqs := make([]ringfence.Request, 0, len(checks))
+	charges := chargesOf(checks, r)
+	for i := range charges {
+		charges[i].TrueCost = nil
+	}
+	return guard.Requests(charges)
+}
+
+func chargesOf(checks []Check, r *http.Request) []guard.Charge[int] {
+	charges := make([]guard.Charge[int], 0, len(checks))
 	var t *target
 	for i := range checks {
 		c, r := &checks[i], r
@@ -51,13 +76,23 @@ func Requests(checks []Check, r *http.Request) []ringfence.Request {
 		if !counts {
 			continue
 		}
-		req := ringfence.Request{Rule: c.Rule, Key: request.FitKey(key)}
-		if c.Cost != nil {
-			req.Cost = c.Cost(r)
-		}
-		reqs = append(reqs, req)
+		charges = append(charges, c.charge(r, key))
 	}
-	return guard.Distinct(reqs)
+	return charges
+}
+
+func (c *Check) charge(r *http.Request, key string) guard.Charge[int] {
+	charge := guard.Charge[int]{Request: ringfence.Request{Rule: c.Rule, Key: request.FitKey(key)}}
+	if c.Cost != nil {
+		charge.Cost = c.Cost(r)
+	}
+	if c.Limits != nil {
+		charge.Limits = c.Limits(r)
+	}
+	if c.Settle != nil {
+		charge.TrueCost = func(status int) int64 { return c.Settle(r, status) }
+	}
+	return charge
 }
 
 func (c *Check) keyOf(r *http.Request) (key string, counts bool) {

@@ -7,15 +7,24 @@ import (
 	"flag"
 	"fmt"
 	"math/rand/v2"
+	"net/http"
+	"net/http/httptest"
 	"os"
+	"sync/atomic"
 	"testing"
 	"time"
+
+	"github.com/ringfence-go/ringfence"
+	"github.com/ringfence-go/ringfence/admin"
+	"github.com/ringfence-go/ringfence/node"
 
 	"github.com/chromedp/chromedp"
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
 	"github.com/ringfence-go/ringfence/internal/testkit/fleet"
+	"github.com/ringfence-go/ringfence/internal/testkit/limitertest"
+	"github.com/ringfence-go/ringfence/internal/testkit/nodetest"
 )
 
 var screenshot = flag.String("screenshot", "", "let TestStatusPage fill its charts, and save the page to this PNG file")
@@ -67,8 +76,19 @@ func TestStatusPage(t *testing.T) {
 	awaitText(t, text, markup)
 	assert.Equal(t, "0", evaluate("document.images.length"))
 	evaluate(`[...document.querySelectorAll(".key")].find((k) => k.textContent.startsWith("<")).click()`)
-	awaitText(t, text, "5 of 5 per 1 min")
-	assert.Regexp(t, `Owner\s+n\d\s+Backup\s+n\d`, text())
+	awaitText(t, text, "5 of 5")
+	assert.Regexp(t, `login\s+5/min\s+5 of 5.*\s+n\d, n\d`, text())
+	press := func(id, outcome string) {
+		require.NoError(t, chromedp.Do(ctx, chromedp.Click("#"+id)))
+		awaitText(t, text, outcome)
+	}
+	press("override", "an override needs limits")
+	require.NoError(t, chromedp.Do(ctx, chromedp.SendKeys("#limits", "50/min; 1,000/day")))
+	press("override", "of 1,000")
+	press("block", "blocked for ")
+	awaitText(t, func() string { return evaluate(`document.querySelector("#exceptions").innerText`) }, markup+"\tblocked")
+	press("unblock", "No longer blocked.")
+	press("reset", "Reset.")
 	assert.Equal(t, "0", evaluate(`document.images.length + performance.getEntriesByType("resource").filter((r) => !r.name.startsWith(location.origin)).length`))
 
 	if *screenshot != "" {
@@ -81,4 +101,26 @@ func TestStatusPage(t *testing.T) {
 	awaitText(t, func() string { return evaluate(`document.querySelectorAll("#members tr").length`) }, "2")
 	nodes[0].Kill()
 	awaitText(t, text, "no answer")
+}
+
+// A page of another site must not drive a node that is open on loopback.
+func TestStatusPageAgainstOtherSites(t *testing.T) {
+	n := nodetest.Start(t, node.Config{Rules: []ringfence.Rule{{Name: "r", Limits: limitertest.Limits("1/h")}}})
+	var arrived atomic.Int64
+	target := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		admin.Handler(n).ServeHTTP(w, r)
+		arrived.Add(1)
+	}))
+	defer target.Close()
+	other := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) {
+		fmt.Fprintf(w, `<html><script>fetch(%q, {method: "POST", mode: "no-cors", body: '{"rule": "r", "key": "k", "for_ms": 60000}'})</script>`, target.URL+"/v1/block")
+	}))
+	defer other.Close()
+	ctx, closeBrowser := chromedp.NewContext(nodetest.Within(t, nodetest.Patience))
+	defer closeBrowser()
+	require.NoError(t, chromedp.Do(ctx, chromedp.Navigate(other.URL)))
+	require.Eventually(t, func() bool { return arrived.Load() > 0 }, nodetest.Patience, 10*time.Millisecond)
+	d, err := n.Allow(ctx, ringfence.Request{Rule: "r", Key: "k"})
+	require.NoError(t, err)
+	assert.True(t, d.Allowed)
 }

@@ -6,11 +6,13 @@ import (
 	"sync"
 	"sync/atomic"
 	"testing"
+	"time"
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
 	"github.com/ringfence-go/ringfence"
+	"github.com/ringfence-go/ringfence/internal/behalf"
 	"github.com/ringfence-go/ringfence/internal/testkit/limitertest"
 	"github.com/ringfence-go/ringfence/internal/testkit/nodetest"
 	"github.com/ringfence-go/ringfence/node"
@@ -105,4 +107,44 @@ func TestAVendorOverItsLimitDoesNotDrainTheTotal(t *testing.T) {
 	d, err := nodes[0].Peek(t.Context(), total)
 	require.NoError(t, err)
 	assert.EqualValues(t, 100, d.Remaining)
+}
+
+func TestBucketsUnderCredit(t *testing.T) {
+	t.Parallel()
+	clock := limitertest.NewClock(limitertest.Start())
+	nodes := nodetest.Cluster(t, 3, node.Config{Clock: clock})
+	req := ringfence.Request{Key: "outlives its loan", Limits: limitertest.Limits("10000/s burst 1000")}
+	admittedOf(t, nodes[0], req, 2)
+	clock.Advance(1099 * time.Millisecond)
+	req.Cost = 900
+	assert.Equal(t, 1, admittedOf(t, nodes[1], req, 1))
+	clock.Advance(2 * time.Millisecond)
+	assert.Zero(t, admittedOf(t, nodes[2], req, 1))
+
+	req = ringfence.Request{Key: "refills before a receipt", Limits: limitertest.Limits("1000/s burst 1000")}
+	admittedOf(t, nodes[0], req, 250)
+	clock.Advance(800 * time.Millisecond)
+	req.Reserve = true
+	admittedOf(t, nodes[1], req, 1)
+	req.Cost = 999
+	assert.Equal(t, 1, admittedOf(t, nodes[2], req, 1))
+}
+
+func TestAdmissionsFromCreditCanBeTakenBack(t *testing.T) {
+	t.Parallel()
+	nodes, revocable := nodetest.Cluster(t, 3, node.Config{}), behalf.With(t.Context(), &behalf.Call{Revocable: true})
+	for i, n := range nodes {
+		for key := range 30 {
+			req := ringfence.Request{Key: fmt.Sprint(i, "/", key), Limits: limitertest.Limits("100000/h")}
+			admittedOf(t, n, req, 5)
+			d, err := n.Allow(revocable, req)
+			require.NoError(t, err)
+			req.Receipt = d.Receipt
+			_, err = n.Settle(t.Context(), req)
+			require.NoError(t, err)
+			d, err = n.Peek(t.Context(), req)
+			require.NoError(t, err)
+			assert.EqualValues(t, 99995, d.Remaining)
+		}
+	}
 }

@@ -29,8 +29,10 @@ func (n *Node) do(ctx context.Context, d *ringfence.Decision, op window.Op, req 
 	if err := n.engine.Prepare(ctx, &c, op, req); err != nil {
 		return err
 	}
-	if err := n.decide(ctx, &c); err != nil {
-		return err
+	for again := true; again; again = n.engine.Again(&c) {
+		if err := n.decide(ctx, &c); err != nil {
+			return err
+		}
 	}
 	return n.engine.Conclude(ctx, d, &c, req)
 }
@@ -45,31 +47,20 @@ func (n *Node) AllowFunc(req ringfence.Request, deadline time.Time, done func(ri
 
 // forClients adds what only limiterd needs of a node.
 type forClients struct {
-	ringfence.Limiter
+	request.FullLimiter
 	node *Node
 }
 
 func (f forClients) AllowFor(by behalf.Call, req ringfence.Request, deadline time.Time, done func(ringfence.Decision, error)) {
 	n := f.node
 	p, ctx := n.newPending(), context.Background()
-	p.req, p.callback = req, done
-	err := n.engine.Prepare(ctx, &p.call, window.Take, &p.req)
-	p.call.OnBehalf(&by, 0)
-	patience, hurried := n.patience(ctx, deadline)
-	if err != nil || hurried && patience <= 0 {
-		p.release()
-		done(ringfence.Decision{}, cmp.Or(err, context.DeadlineExceeded))
+	p.req, p.callback, p.deadline = req, done, deadline
+	if err := n.engine.Prepare(ctx, &p.call, window.Take, &p.req); err != nil {
+		p.fail(err)
 		return
 	}
-	now := n.clock.now()
-	switch answered, _ := n.decideAtOnce(&p.Result, now, &p.call); {
-	case answered:
-		p.end()
-	case hurried && n.sheds(now, &p.call, patience):
-		p.shed(&p.call)
-	default:
-		p.submit(now, &p.call, patience, hurried, false)
-	}
+	p.call.OnBehalf(&by, 0)
+	p.launch()
 }
 
 // store is the node as the engine sees it.
@@ -163,10 +154,7 @@ func (n *Node) giveWay(ctx context.Context, now peer.Now, c *engine.Call, denied
 }
 
 func (n *Node) decideAtOnce(res *peer.Result, now peer.Now, c *engine.Call) (ok bool, repeats uint32) {
-	if c.Unlimited() {
-		return true, 0
-	}
-	return n.core.DecideAtOnce(res, now, &c.Query, &c.Behalf, c.Rule.Fallback, c.Rule.Local)
+	return n.core.DecideAtOnce(res, now, &c.Query, &c.Behalf, c.Fallback, c.Rule.Local)
 }
 
 // setAnswer counts a degraded answer, and gives an error where there is no answer.

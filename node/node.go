@@ -29,7 +29,7 @@ const loneName = "local"
 
 type limiter = request.AsyncLimiter
 
-// A Node is a [ringfence.Limiter], and is safe for concurrent use. If no exact
+// A Node is a [ringfence.Limiter] and a [ringfence.Admin], and is safe for concurrent use. If no exact
 // answer comes within Config.Timeout, or before the deadline of a call's context,
 // the rule's OnDegraded policy answers.
 type Node struct {
@@ -68,7 +68,7 @@ func Start(ctx context.Context, cfg Config) (*Node, error) {
 		cfg: cfg, clock: newClock(cfg.Clock), self: cluster.Member{ID: peer.ID(rand.Uint64() | 1), Name: cfg.Name, Zone: cfg.Zone, Version: version.String(), CallOnly: cfg.CallOnly},
 		ready: make(chan struct{}), handedOver: make(chan struct{}), closed: make(chan struct{}),
 	}
-	if n.engine, err = engine.NewEngine(cfg.Rules, cfg.Clock, (*store)(n)); err != nil {
+	if n.engine, err = engine.NewEngine(cfg.Rules, cfg.Clock, cfg.Logger, (*store)(n)); err != nil {
 		return nil, err
 	}
 	n.limiter = forClients{engine.NewLimiter((*store)(n), n.closed), n}
@@ -146,6 +146,12 @@ func (n *Node) SetRules(rules []ringfence.Rule) error {
 	}
 	return err
 }
+
+// Rules describes those in force.
+func (n *Node) Rules() ringfence.RuleSet { return n.engine.Rules() }
+
+// MarkRulesStale says that newer rules could not be loaded. Operators see that until the next SetRules.
+func (n *Node) MarkRulesStale() { n.engine.MarkRulesStale() }
 
 // Close hands the node's counts to the others, leaves, and frees everything.
 // Calls in flight finish, and later ones fail with ringfence.ErrClosed. An error

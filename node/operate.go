@@ -54,5 +54,8 @@ func (n *Node) DropCounts(ctx context.Context, rule string) error {
 			err = fmt.Errorf("%w: the cluster has yet to agree on the drop", ringfence.ErrUnavailable)
 		}
 	}
+	if err == nil {
+		n.cfg.Logger.Info("dropped a rule's counts", "rule", rule)
+	}
 	return err
 }

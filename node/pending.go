@@ -23,8 +23,9 @@ type pending struct {
 
 	callback func(ringfence.Decision, error)
 	// These are only for a callback.
-	call engine.Call
-	req  ringfence.Request
+	call     engine.Call
+	req      ringfence.Request
+	deadline time.Time
 }
 
 func (n *Node) newPending() *pending {
@@ -38,7 +39,7 @@ func (n *Node) newPending() *pending {
 }
 
 func (p *pending) submit(now peer.Now, c *engine.Call, patience time.Duration, hurried, cancellable bool) {
-	p.Query, p.Fallback, p.Behalf = c.Query, c.Rule.Fallback, c.Behalf
+	p.Query, p.Fallback, p.Behalf = c.Query, c.Fallback, c.Behalf
 	p.Query.Revocable = p.Query.Op == window.Take && (p.Query.Revocable || hurried || cancellable)
 	if p.timed = hurried; hurried {
 		p.Patience = max(1, window.Span(patience))
@@ -62,7 +63,7 @@ func (p *pending) finish(ctx context.Context, c *engine.Call) error {
 }
 
 func (p *pending) shed(c *engine.Call) {
-	p.Query, p.Fallback = c.Query, c.Rule.Fallback
+	p.Query, p.Fallback = c.Query, c.Fallback
 	p.node.core.Shed(p.node.clock.now(), &p.Call)
 }
 
@@ -84,6 +85,30 @@ func (p *pending) await(ctx context.Context) {
 	<-p.ended
 }
 
+// launch puts a call with a callback to the cluster.
+func (p *pending) launch() {
+	n, now := p.node, p.node.clock.now()
+	patience, hurried := n.patience(context.Background(), p.deadline)
+	if hurried && patience <= 0 {
+		p.fail(context.DeadlineExceeded)
+		return
+	}
+	switch answered, _ := n.decideAtOnce(&p.Result, now, &p.call); {
+	case answered:
+		p.end()
+	case hurried && n.sheds(now, &p.call, patience):
+		p.shed(&p.call)
+	default:
+		p.submit(now, &p.call, patience, hurried, false)
+	}
+}
+
+func (p *pending) fail(err error) {
+	callback := p.callback
+	p.release()
+	callback(ringfence.Decision{}, err)
+}
+
 func (p *pending) end() {
 	if p.callback == nil {
 		p.ended <- struct{}{}
@@ -92,7 +117,13 @@ func (p *pending) end() {
 	var d ringfence.Decision
 	ctx, callback := context.Background(), p.callback
 	err := p.node.setAnswer(ctx, &p.call, &p.Result)
-	if err == nil {
+	if err == nil && p.node.engine.Again(&p.call) {
+		next := p.node.newPending()
+		next.callback, next.call, next.req, next.deadline = callback, p.call, p.req, p.deadline
+		p.release()
+		next.launch()
+		return
+	} else if err == nil {
 		err = p.node.engine.Conclude(ctx, &d, &p.call, &p.req)
 	}
 	p.release()

@@ -16,12 +16,14 @@ import (
 type Report struct {
 	Status Status          `json:"status"`
 	Stats  ringfence.Stats `json:"stats"`
+	// Rules has the declared ones only in the report of the node that was asked.
+	Rules ringfence.RuleSet `json:"rules"`
 }
 
 // Reports asks every live member, and returns this node's first. A member that has
 // not answered within a second is left out.
 func (n *Node) Reports(ctx context.Context) []Report {
-	reports := []Report{{n.Status(), n.Stats()}}
+	reports := []Report{{n.Status(), n.Stats(), n.engine.Rules()}}
 	if n.network == nil {
 		return reports
 	}
@@ -85,7 +87,9 @@ func (nw *network) onReportMessage(from peer.ID, message []byte) error {
 		nw.inquire(in)
 		fallthrough
 	case kind == kindInquiry:
-		body, err := json.Marshal(Report{n.ownStatus(n.status()), n.Stats()})
+		rules := n.engine.Rules()
+		rules.Declared = nil
+		body, err := json.Marshal(Report{n.ownStatus(n.status()), n.Stats(), rules})
 		nw.Send(from, in.message(kindReport, body))
 		return err
 	case kind == kindReport && in.asker != n.self.ID:

@@ -29,8 +29,8 @@ type Config struct {
 func Wrap(l ringfence.Limiter, cfg Config) (ringfence.Limiter, error) {
 	tracer := cmp.Or(cfg.TracerProvider, otel.GetTracerProvider()).Tracer(scope)
 	duration, err := cmp.Or(cfg.MeterProvider, otel.GetMeterProvider()).Meter(scope).Float64Histogram("ringfence.call.duration",
-		metric.WithUnit("s"), metric.WithDescription("How long calls to the limiter took."),
-		metric.WithExplicitBucketBoundaries(25e-6, 100e-6, 250e-6, 1e-3, 5e-3, 0.02, 0.05, 0.25, 1, 2.5))
+		metric.WithUnit("s"), metric.WithDescription(observe.DurationHelp),
+		metric.WithExplicitBucketBoundaries(observe.DurationBuckets()...))
 	if err != nil {
 		return nil, err
 	}

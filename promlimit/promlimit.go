@@ -100,8 +100,8 @@ func collectMemory(out chan<- prometheus.Metric, rules []ringfence.RuleStats, us
 // Timed wraps any Limiter, and returns the collector of its latency and errors.
 func Timed(l ringfence.Limiter) (ringfence.Limiter, prometheus.Collector) {
 	latency := prometheus.NewHistogramVec(prometheus.HistogramOpts{
-		Name: "ringfence_call_duration_seconds", Help: "How long calls took, by kind of call.",
-		Buckets: []float64{25e-6, 100e-6, 250e-6, 1e-3, 2.5e-3, 5e-3, 0.01, 0.02, 0.05, 0.25, 1, 2.5},
+		Name: "ringfence_call_duration_seconds", Help: observe.DurationHelp,
+		Buckets: observe.DurationBuckets(),
 	}, []string{"call"})
 	failures := prometheus.NewCounter(prometheus.CounterOpts{Name: "ringfence_call_errors_total", Help: "Calls that ended in an error."})
 	t := timer{latency, failures}

@@ -37,20 +37,29 @@ func (m *memory) decideLocal(now window.Micros, c *engine.Call) {
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	c.Verdict = window.Verdict{}
-	c.Cause = degraded.Decide(&c.Verdict, m.local, m.share.Budget, now, &c.Query, c.Rule.Fallback, nil)
+	c.Cause = degraded.Decide(&c.Verdict, m.local, m.share.Budget, now, &c.Query, c.Fallback, nil)
 }
 
 func (m *memory) degrade(now window.Micros, c *engine.Call, instances int64) {
 	m.mu.Lock()
 	defer m.mu.Unlock()
-	c.Verdict, c.Cause, c.Unreached = m.share.Decide(now, c.Query, c.Rule.Fallback, instances), ringfence.CauseRedis, true
+	c.Verdict, c.Cause, c.Unreached = m.share.Decide(now, c.Query, c.Fallback, instances), ringfence.CauseRedis, true
 }
 
 // learn takes Redis's answer to a call that was made at the given time.
 func (m *memory) learn(madeAt window.Micros, c *engine.Call) {
 	m.mu.Lock()
 	defer m.mu.Unlock()
-	m.share.Learn(madeAt, &c.Query, &c.Verdict, 1)
+	if !c.Outdated && c.Query.Op != window.Usage {
+		m.share.Learn(madeAt, &c.Query, &c.Verdict, 1)
+	}
+}
+
+func (m *memory) list(now window.Micros, rule, prefix string) (found []window.Exception, more bool) {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	v := m.local.Apply(now, new(window.ListQuery(0, rule, prefix)), nil)
+	return window.ReadExceptions(v.Detail), v.Crowded
 }
 
 // amend answers for a receipt that was given while Redis was down, and reports whether it has.

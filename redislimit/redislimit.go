@@ -8,6 +8,7 @@ import (
 	"errors"
 	"fmt"
 	"log/slog"
+	"math/rand/v2"
 	"strings"
 	"sync"
 	"time"
@@ -17,6 +18,7 @@ import (
 
 	"github.com/ringfence-go/ringfence"
 	"github.com/ringfence-go/ringfence/internal/engine"
+	"github.com/ringfence-go/ringfence/internal/request"
 )
 
 // Config describes a Limiter. The zero Config serves requests that bring their
@@ -37,9 +39,9 @@ type Config struct {
 	Clock ringfence.Clock
 }
 
-type limiter = ringfence.Limiter
+type limiter = request.FullLimiter
 
-// A Limiter is a [ringfence.Limiter], and is safe for concurrent use.
+// A Limiter is a [ringfence.Limiter] and a [ringfence.Admin], and is safe for concurrent use.
 type Limiter struct {
 	limiter
 	engine *engine.Engine
@@ -62,11 +64,11 @@ func New(client redis.UniversalClient, cfg Config) (_ *Limiter, err error) {
 	cfg.Prefix, cfg.Instances = cmp.Or(cfg.Prefix, "ringfence:"), cmp.Or(cfg.Instances, 1)
 	cfg.Timeout, cfg.Logger = cmp.Or(cfg.Timeout, time.Second), cmp.Or(cfg.Logger, slog.Default())
 	s := &store{
-		cfg: cfg, client: client, source: scriptSource(), script: redis.NewScript(scriptSource()), clock: newClock(cfg.Clock),
+		cfg: cfg, client: client, backfiller: rand.Uint64() | 1, source: scriptSource(), script: redis.NewScript(scriptSource()), clock: newClock(cfg.Clock),
 		complaints: rate.Sometimes{Interval: 10 * time.Second}, closed: make(chan struct{}), pending: make(chan struct{}, maxPending),
 	}
 	l := &Limiter{store: s, close: sync.OnceFunc(s.close)}
-	if l.engine, err = engine.NewEngine(cfg.Rules, cfg.Clock, s); err != nil {
+	if l.engine, err = engine.NewEngine(cfg.Rules, cfg.Clock, cfg.Logger, s); err != nil {
 		return nil, err
 	}
 	l.limiter = engine.NewLimiter(l.engine, s.closed)
@@ -85,6 +87,12 @@ func (l *Limiter) SetRules(rules []ringfence.Rule) error {
 	}
 	return err
 }
+
+// MarkRulesStale says that newer rules could not be loaded, until the next SetRules.
+func (l *Limiter) MarkRulesStale() { l.engine.MarkRulesStale() }
+
+// Rules describes those in force.
+func (l *Limiter) Rules() ringfence.RuleSet { return l.engine.Rules() }
 
 // Stats counts the calls that were made on this Limiter.
 func (l *Limiter) Stats() ringfence.Stats {

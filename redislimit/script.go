@@ -49,14 +49,24 @@ func (s *store) args(q *window.Query, origin behalf.Origin) []any {
 	if s.cfg.Clock != nil {
 		now, leastTTL = strconv.FormatInt(int64(s.clock()), 10), testClockTTL.Milliseconds()
 	}
-	args := []any{q.Op.String(), q.Cost, now, leastTTL, q.Reserve, q.OnlyNamed, q.Receipt, strconv.FormatUint(rand.Uint64(), 36), q.Revocable, q.Ahead, int64(q.For), origin.Stream}
+	args := []any{q.Op.String(), q.Cost, now, leastTTL, q.Reserve, q.OnlyNamed, q.Receipt, strconv.FormatUint(rand.Uint64(), 36), q.Revocable, q.Ahead, int64(q.For), origin.Stream,
+		int64(q.Patience), q.Op.Traits().HeedsOverride && (q.Op != window.Record || origin.Client != s.backfiller), q.Override,
+	}
 	for i := range q.Limits {
 		l := &q.Limits[i]
 		log := [...]string{window.Sliding: "s", window.Calendar: "p", window.Slots: "f", window.Tokens: "t"}[l.Kind] + strconv.FormatInt(l.Name, 10)
-		args = append(args, log, l.Capacity(), l.Count, int64(l.Window), int64(l.Grain))
+		args = append(args, log, l.Capacity(), l.Count, int64(l.Window), int64(l.Grain+l.Elapsed))
 	}
 	return args
 }
+
+// What the script's first number means, if it is not a denial.
+const (
+	statusAllowed = iota + 1
+	statusCrowded
+	statusPaused
+	statusOutdated
+)
 
 func verdictOf(reply *redis.Cmd, q *window.Query) (v window.Verdict, err error) {
 	items, err := reply.Slice()
@@ -64,7 +74,7 @@ func verdictOf(reply *redis.Cmd, q *window.Query) (v window.Verdict, err error) 
 		return v, err
 	}
 	var numbers [5]int64
-	ok := len(items) == len(numbers)+1
+	ok := len(items) > len(numbers)
 	for i := 0; ok && i < len(numbers); i++ {
 		numbers[i], ok = items[i].(int64)
 	}
@@ -72,8 +82,13 @@ func verdictOf(reply *redis.Cmd, q *window.Query) (v window.Verdict, err error) 
 		return v, errors.New("the script's reply has the wrong shape")
 	}
 	receipt, _ := items[len(numbers)].(string)
+	var detail string
+	if len(items) > len(numbers)+1 {
+		detail, _ = items[len(numbers)+1].(string)
+	}
 	return window.Verdict{
-		Allowed: numbers[0] == 1, Crowded: numbers[0] == 2, Paused: numbers[0] == 3, Tightest: uint8(numbers[1]), Remaining: numbers[2],
+		Allowed: numbers[0] == statusAllowed, Crowded: numbers[0] == statusCrowded, Paused: numbers[0] == statusPaused, Outdated: numbers[0] == statusOutdated,
+		Tightest: uint8(numbers[1]), Remaining: numbers[2], Detail: detail,
 		RetryAfter: window.Micros(numbers[3]), ResetAfter: window.Micros(numbers[4]), Receipt: receipt,
 	}, nil
 }

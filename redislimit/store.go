@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"math/rand/v2"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -26,12 +25,14 @@ const (
 )
 
 type store struct {
-	cfg        Config
-	client     redis.UniversalClient
-	source     string
-	script     *redis.Script
-	clock      func() window.Micros
-	memory     memory
+	cfg    Config
+	client redis.UniversalClient
+	source string
+	script *redis.Script
+	clock  func() window.Micros
+	memory memory
+	// backfiller is the client number under which admissions from an outage are sent.
+	backfiller uint64
 	complaints rate.Sometimes
 
 	// While Redis is down, one call at a time finds out whether it is back.
@@ -140,7 +141,7 @@ func (s *store) deliver(caller context.Context, q *window.Query, origin behalf.O
 		ctx, cancel = context.WithTimeout(context.WithoutCancel(caller), 2*s.cfg.Timeout)
 		defer cancel()
 	}
-	reply := s.run(ctx, q, origin)
+	reply := s.runIndexed(ctx, q, origin)
 	select {
 	case replies <- reply:
 	case <-caller.Done():
@@ -211,7 +212,7 @@ func (s *store) sweep() { s.every(sweepEvery, func() { s.memory.sweep(s.clock())
 // first calls after an outage would be degraded, however much later they came.
 // It then sends what was admitted meanwhile.
 func (s *store) watch() {
-	unsent := backfill{store: s, client: rand.Uint64() | 1}
+	unsent := backfill{store: s, client: s.backfiller}
 	round := func() {
 		ctx, cancel := context.WithTimeout(context.Background(), s.cfg.Timeout)
 		defer cancel()

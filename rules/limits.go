@@ -3,6 +3,7 @@ package rules
 import (
 	"errors"
 	"fmt"
+	"strconv"
 	"strings"
 
 	"github.com/ringfence-go/ringfence"
@@ -42,6 +43,14 @@ func readLimit(v yamlfile.Value) (l ringfence.Limit, err error) {
 				return 0, errors.New("burst must be a whole number, 1 or more")
 			}
 			return n, nil
+		}),
+		"name": into(&f.Name, "name", asText), "limit": into(&f.Spelled, "limit", asText),
+		"from_day": into(&f.FromDay, "from_day", func(text string) (*int64, error) {
+			n, err := strconv.ParseInt(strings.TrimSpace(text), 10, 64)
+			if err != nil {
+				return nil, fmt.Errorf("from_day %.20q is not a number between 1 and 31", text)
+			}
+			return &n, nil
 		}),
 		"per": into(&f.Per, "per", asText), "zone": into(&f.Zone, "zone", asText),
 		"in_flight": into(&f.InFlight, "in_flight", ringfence.ParseCount), "lease": into(&f.Lease, "lease", ringfence.ParseWindow),

@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"strings"
+	"time"
 
 	"github.com/ringfence-go/ringfence"
 	"github.com/ringfence-go/ringfence/internal/yamlfile"
@@ -78,10 +79,17 @@ func (p *parser) readRules(list yamlfile.Value) error {
 func (p *parser) readRule(v yamlfile.Value) (r ringfence.Rule, err error) {
 	var route routeReader
 	err = v.Read("a rule", route.addTo(yamlfile.Fields{
-		"name":              func(v yamlfile.Value) (err error) { r.Name, err = v.Text("name"); return },
-		"limits":            func(v yamlfile.Value) (err error) { r.Limits, err = readLimits(v); return },
-		"overrides":         func(v yamlfile.Value) (err error) { r.Overrides, err = readOverrides(v); return },
-		"shadow":            func(v yamlfile.Value) (err error) { r.Shadow, err = v.Bool("shadow"); return },
+		"name":      func(v yamlfile.Value) (err error) { r.Name, err = v.Text("name"); return },
+		"limits":    func(v yamlfile.Value) (err error) { r.Limits, err = readLimits(v); return },
+		"overrides": func(v yamlfile.Value) (err error) { r.Overrides, err = readOverrides(v); return },
+		"shadow":    func(v yamlfile.Value) (err error) { r.Shadow, err = v.Bool("shadow"); return },
+		"block_for": into(&r.BlockFor, "block_for", func(text string) (time.Duration, error) {
+			d, err := ringfence.ParseWindow(text)
+			if err == nil && d == 0 {
+				err = errors.New("block_for must be from 1ms to 366d; leave it out for no lockout")
+			}
+			return d, err
+		}),
 		"accept_loss_after": into(&r.AcceptLossAfter, "accept_loss_after", ringfence.ParseWindow),
 		"scope": func(v yamlfile.Value) (err error) {
 			r.Scope, err = choose[ringfence.Scope](v, "scope", "global", "local")

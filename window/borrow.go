@@ -12,7 +12,7 @@ type Loan struct {
 // stubMoves, as the cost of a loan's stub, says that its time is the loan's start.
 const stubMoves = 1
 
-// Receipt is good for a Revoke of what was spent so long after the loan was asked for.
+// Receipt is good for a Revoke of what was spent so long after the loan arrived, which is no later than the owner will have it.
 func (l *Loan) Receipt(after Micros, cost int64) string {
 	var room [64]byte
 	b := wire.Buffer(room[:0])

@@ -67,7 +67,7 @@ func (l *log) apply(c *change) {
 	if c.header != nil {
 		l.setHeader(c.at, c.header)
 	}
-	if c.verb != admit || c.header != nil {
+	if c.verb != admit || c.header != nil || c.cost == 0 {
 		l.edits++
 	}
 	if c.verb >= settle && c.verb <= wipe && l.newest.cost > 0 {
@@ -105,7 +105,7 @@ func (l *log) act(c *change, isBucket bool) {
 			l.more.lending.postpone(entry{time: c.at, cost: c.cost})
 		} else if isBucket {
 			l.takeTokens(c.cost)
-		} else if c.cost > 0 && l.total() <= maxCost {
+		} else if (c.cost > 0 || l.header.kind == Calendar && l.total() > 0) && l.total() <= maxCost {
 			l.admit(c.at, entry{time: c.time, cost: c.cost})
 		}
 		if c.verb == reserve {

@@ -7,9 +7,6 @@ import (
 	"github.com/ringfence-go/ringfence/internal/wire"
 )
 
-// periodGrace keeps a period's log for callers whose wall clocks are behind.
-const periodGrace = 3600 * Second
-
 // Apply runs one query. If patch is not nil, whatever changed is appended to
 // it in the form that Merge reads.
 func (t *Table) Apply(now Micros, q *Query, patch *[]byte) (v Verdict) {
@@ -33,6 +30,10 @@ func (t *Table) ApplyInto(v *Verdict, now Micros, q *Query, patch *[]byte) {
 }
 
 func (t *Table) apply(v *Verdict, now Micros, q *Query, patch *[]byte) {
+	if q.Op == List {
+		*v = t.list(now, q)
+		return
+	}
 	hash := t.hash(q.Rule, q.Key)
 	rec := t.findHashed(hash, q.Rule, q.Key)
 	if rec != nil && t.admitPlainly(v, rec, now, q, (*wire.Buffer)(patch)) {
@@ -138,21 +139,30 @@ func (st *step) run(q *Query) Verdict {
 	if (traits.Names || q.Reserve || q.OnlyNamed) && st.crowded(q) {
 		return Verdict{Crowded: true}
 	}
+	q = st.acrossMoves(q)
 	st.read(q)
 	switch {
+	case q.Op == Override && q.For > 0 && !st.hasRoomToOverride():
+		return Verdict{Crowded: true}
+	case q.Op == Override:
+		st.setException(&header{logName: overrideLog(), text: q.Override}, q.For)
+		if q.For > 0 {
+			st.rename(q)
+		}
+	case q.Op == Block:
+		st.setException(&header{logName: pauseLog()}, q.For)
 	case traits.Frees:
 		st.free(q)
 	case q.Op == Repay:
 		return Verdict{}
+	case q.Op == Usage:
+		return st.usage(q)
 	case q.Op == Renew:
 		return st.renew(q)
 	case q.Op == Pause:
-		st.pause(q)
+		st.pause(q.For)
 	case q.Op == Peek, q.Op == Take && !st.fits(q, q.Ahead+q.Cost):
-		if q.Op == Take || q.Reserve {
-			st.rename(q)
-		}
-		return st.judge(q, q.Ahead+q.Cost)
+		return st.withoutCharge(q)
 	default:
 		st.charge(q)
 	}
@@ -160,6 +170,21 @@ func (st *step) run(q *Query) Verdict {
 		return st.admission(q)
 	}
 	return st.judge(q, 1)
+}
+
+// withoutCharge answers a Peek, or a Take that does not fit.
+func (st *step) withoutCharge(q *Query) Verdict {
+	if q.Op == Peek && !q.Reserve {
+		return st.judge(q, q.Ahead+q.Cost)
+	}
+	st.rename(q)
+	v := st.judge(q, q.Ahead+q.Cost)
+	if !v.Allowed && st.locksOut(q, &v) {
+		st.pause(q.For)
+		st.read(q)
+		return st.judge(q, q.Ahead+q.Cost)
+	}
+	return v
 }
 
 func (st *step) find(limit *Limit) *log {
@@ -171,7 +196,7 @@ func (st *step) find(limit *Limit) *log {
 
 func (st *step) read(q *Query) {
 	if !q.DespitePause {
-		st.paused = st.pausedFor()
+		st.paused = st.rec.leftOf(st.now, pauseLog())
 	}
 	for i := range q.Limits {
 		st.readings[i] = st.find(&q.Limits[i]).read(st.now, &q.Limits[i])
@@ -209,6 +234,8 @@ func (st *step) rename(q *Query) {
 	st.eachLog(q, func(limit *Limit, h *header) {
 		if l := st.find(limit); l != nil && (l.header.refill != h.refill || !slices.Equal(l.header.views, h.views)) {
 			st.write(h, change{verb: rename})
+		} else if l != nil && limit.Kind == Calendar {
+			st.drawOut(l, limit)
 		}
 	})
 }

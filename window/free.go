@@ -18,7 +18,7 @@ func (st *step) free(q *Query) {
 		st.settle(q, 0)
 	case !q.OnlyNamed:
 		for l := range st.rec.logs {
-			if l.expiry() > st.now {
+			if l.expiry() > st.now && l.header.kind != overrides {
 				st.write(l.header, change{verb: wipe, vouches: lost})
 			}
 		}

@@ -2,6 +2,7 @@ package window
 
 import (
 	"slices"
+	"strings"
 
 	"github.com/ringfence-go/ringfence/internal/wire"
 )
@@ -20,16 +21,19 @@ type header struct {
 	author Author
 	views  []view // of a sliding log
 	refill refill // of a token bucket
+	text   string // of an override
 }
 
 func (h *header) equal(o *header) bool {
-	return h.logName == o.logName && h.author == o.author && h.refill == o.refill && slices.Equal(h.views, o.views)
+	return h.logName == o.logName && h.author == o.author && h.refill == o.refill && h.text == o.text && slices.Equal(h.views, o.views)
 }
 
 // headers shares recent headers among the logs of a table.
 type headers struct {
 	recent [16]*header
 	next   int
+	// hadOverride spares most tables the search for one.
+	hadOverride bool
 }
 
 func (hs *headers) share(h *header) *header {
@@ -38,7 +42,8 @@ func (hs *headers) share(h *header) *header {
 			return known
 		}
 	}
-	own := &header{h.logName, h.author, append([]view(nil), h.views...), h.refill}
+	own := &header{h.logName, h.author, append([]view(nil), h.views...), h.refill, strings.Clone(h.text)}
+	hs.hadOverride = hs.hadOverride || h.kind == overrides
 	hs.recent[hs.next], hs.next = own, (hs.next+1)%len(hs.recent)
 	return own
 }
@@ -58,13 +63,19 @@ func (h *header) append(b *wire.Buffer) {
 	for _, v := range h.views {
 		v.append(b)
 	}
+	if h.kind == overrides {
+		b.Text(h.text)
+	}
 }
 
 func (hs *headers) read(r *wire.Reader, name logName) *header {
 	var views [MaxWindows]view
-	h := header{name, readAuthor(r), views[:0], refill{int64(r.UpTo(maxCost)), Micros(r.UpTo(maxSpan))}}
+	h := header{name, readAuthor(r), views[:0], refill{int64(r.UpTo(maxCost)), Micros(r.UpTo(maxSpan))}, ""}
 	for range r.UpTo(MaxWindows) {
 		h.views = append(h.views, readView(r))
+	}
+	if name.kind == overrides {
+		h.text = r.Text()
 	}
 	if name.kind == Tokens && (h.refill.count == 0 || h.refill.every == 0) {
 		r.Fail()

@@ -62,6 +62,9 @@ func (t *Table) amend(now Micros, q *Query, patch *[]byte, run func(*step)) {
 // soon run into it, and so nothing as room runs out.
 func (t *Table) Lend(now Micros, q *Query, to Borrower, patch *[]byte) (lent Loan) {
 	t.amend(now, q, patch, func(st *step) {
+		if overridden := st.rec.leftOf(now, overrideLog()); overridden > 0 && overridden < LoanLife || st.acrossMoves(q) != q {
+			return
+		}
 		st.read(q)
 		amount := min(q.Credit.Want, maxCost/maxLoans)
 		for i := range q.Limits {
@@ -129,9 +132,12 @@ func (t *Table) HasLoans(now Micros, q *Query) bool {
 func (t *Table) NeedsLoansBack(now Micros, q *Query) bool {
 	st, terms := step{table: t, now: now, rec: t.find(q.Rule, q.Key)}, Digest(q.Limits)
 	switch {
-	case q.Op == Repay || st.rec == nil:
+	case q.Op == Repay || q.Op == List || st.rec == nil:
 		return false
 	case q.RecallsLoans():
+		return true
+		// A bucket follows its open receipts from moment to moment.
+	case (q.Op == Take && q.Reserve || q.Op.Traits().Frees) && slices.ContainsFunc(q.Limits, Limit.IsBucket):
 		return true
 	}
 	for l := range st.rec.logs {
@@ -139,6 +145,7 @@ func (t *Table) NeedsLoansBack(now Micros, q *Query) bool {
 			return true
 		}
 	}
+	q = st.acrossMoves(q)
 	if st.read(q); !q.Op.Traits().Judges { // it then answers for one more
 		return !st.fits(q, q.Cost+1)
 	}
@@ -147,7 +154,7 @@ func (t *Table) NeedsLoansBack(now Micros, q *Query) bool {
 
 // RecallsLoans reports whether the query needs a key's loans back however much room there is.
 func (q *Query) RecallsLoans() bool {
-	return q.Op.Traits().OnceOnly || q.Op == Pause || q.Op == Peek && !q.Glance
+	return q.Op.Traits().Recalls || q.Op == Peek && !q.Glance
 }
 
 // An OpenLoan is one that has not been repaid.

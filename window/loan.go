@@ -150,6 +150,15 @@ func (l *log) tidyLoans(at Micros) {
 	}
 }
 
+// refilledDespiteLoans is a time by which a bucket is full, given one by which its loans have ended.
+func (l *log) refilledDespiteLoans(end Micros) Micros {
+	owed := l.lent()
+	for _, e := range l.more.lending.recent {
+		end, owed = max(end, e.time), min(owed+e.cost, 2*maxCost)
+	}
+	return end + l.header.refill.timeFor(owed)
+}
+
 // folded is the bucket as it would be if no loan brought any more admissions.
 func (l *log) folded() *log {
 	if l.loans() == nil || len(l.more.lending.recent) == 0 {

@@ -116,6 +116,9 @@ func (l *log) expiry() Micros {
 			end = max(end, o.keep)
 		}
 	}
+	if l.header.kind == Tokens && l.loans() != nil {
+		end = l.refilledDespiteLoans(end)
+	}
 	return end + l.skew
 }
 

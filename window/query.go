@@ -19,6 +19,8 @@ const (
 	fieldFor
 	fieldGlance
 	fieldCredit
+	fieldPatience
+	fieldOverride
 )
 
 // Append encodes the query.
@@ -44,7 +46,10 @@ func (q *Query) Append(b *wire.Buffer) {
 	b.TextField(fieldReceipt, q.Receipt)
 	b.Flag(fieldRevocable, q.Revocable)
 	b.UintField(fieldAhead, uint64(q.Ahead))
-	b.UintField(fieldFor, uint64(q.For))
+	if b.UintField(fieldFor, uint64(q.For)); q.For > 0 {
+		b.UintField(fieldPatience, uint64(q.Patience))
+	}
+	b.TextField(fieldOverride, q.Override)
 	if b.Flag(fieldGlance, q.Glance); q.Credit != nil {
 		start := b.OpenField(fieldCredit)
 		b.Bytes(q.Credit.Repaid)
@@ -91,6 +96,12 @@ func (q *Query) Decode(data []byte) error {
 		case fieldCredit:
 			in := wire.NewReader(f.Bytes)
 			if q.Credit = (&Credit{in.Bytes(), in.Bytes(), in.Bytes(), int64(in.UpTo(maxCost))}); in.Err() != nil {
+				r.Fail()
+			}
+		case fieldPatience:
+			q.Patience = Micros(min(f.Uint, maxTime))
+		case fieldOverride:
+			if q.Override = f.Text(); len(q.Override) > MaxOverrideBytes {
 				r.Fail()
 			}
 		case fieldFor:

@@ -69,8 +69,9 @@ func (l *log) revocation(at Micros, m mark) change {
 	c := change{verb: refund}
 	if horizon := l.horizon(at); m.time > horizon {
 		ended, _ := l.through(horizon)
-		// The entry may have gone under a shorter window than there is now.
-		if earlier, own := l.through(m.time - 1); l.header.kind != Sliding || own.time-own.spread < m.time+Millisecond {
+		// The entry may have gone under a shorter window than there is now, but not if an earlier
+		// one is left. That of a loan is somewhat later than its stub, and an earlier one stands in for it.
+		if earlier, own := l.through(m.time - 1); l.header.kind != Sliding || earlier > 0 || own.time-own.spread < m.time+Millisecond {
 			c.cost, c.skip = m.cost, earlier-ended
 		}
 	}

@@ -40,7 +40,8 @@ const (
 	Calendar             // until its period ends
 	Slots                // until it is released, or its lease ends
 	Tokens               // until the bucket has refilled by as much
-	pauses               // no limit has this kind of log
+	pauses               // no limit has this kind of log, or the next
+	overrides
 	kindCount
 )
 
@@ -57,8 +58,7 @@ type Limit struct {
 	Elapsed Micros
 	// Burst is how many tokens a bucket holds.
 	Burst int64
-	// Name tells apart the token buckets of one key, and its calendar periods. For those,
-	// the last two bits say whether it is a day, a week or a month.
+	// Name tells apart the token buckets of one key, and its calendar periods: see PeriodName.
 	Name int64
 }
 
@@ -107,7 +107,7 @@ type Query struct {
 	Revocable bool
 	// Glance says that a Peek need not be exact about what is left, if the cost fits.
 	Glance bool
-	// Tentative means that it may be taken back, even if it is answered degraded. It is not encoded.
+	// Tentative means that any receipt is only for taking it back at once, so a loan will do. It is not encoded.
 	Tentative bool
 	// DespitePause is for a look by the table's own holder. It is not encoded.
 	DespitePause bool
@@ -115,41 +115,55 @@ type Query struct {
 	Cost         int64
 	// Ahead is cost that must fit as well, for others who have waited longer.
 	Ahead int64
-	// For is the length of a Pause.
-	For     Micros
-	Limits  []Limit
-	Receipt string
-	Credit  *Credit
+	// For is the length of a Pause, a Block or an Override. On a call that judges, it is that of
+	// the pause which follows a denial, unless the wait would be shorter than Patience.
+	For, Patience Micros
+	// Override is the text of the one that the limits come from, or of the one to be made.
+	Override string
+	Limits   []Limit
+	Receipt  string
+	Credit   *Credit
 }
 
 // AsPeek returns the query as a Peek that changes nothing.
 func (q *Query) AsPeek() Query {
 	peek := *q
-	peek.Op, peek.Reserve = Peek, false
+	peek.Op, peek.Reserve, peek.For = Peek, false, 0
 	return peek
 }
 
 // TakingBack returns the query as an Undo or a Revoke of the admission that it got.
 func (q *Query) TakingBack(op Op, receipt string) Query {
 	back := *q
-	back.Op, back.Reserve, back.Receipt, back.Credit = op, false, receipt, nil
+	back.Op, back.Reserve, back.Receipt, back.Credit, back.For = op, false, receipt, nil, 0
 	return back
+}
+
+// ListQuery asks one partition, whose number is its Cost, for the exceptions of a rule or of all, on keys with a prefix.
+func ListQuery(partition int, rule, prefix string) Query {
+	return Query{Op: List, Rule: rule, Key: prefix, Cost: int64(partition), Limits: []Limit{{Count: 1, Window: 1}}}
 }
 
 // A Verdict describes the tightest limit of a query, after the step.
 type Verdict struct {
 	Allowed bool
 	// Crowded means that nothing was decided, because the key would have had
-	// more than MaxWindows windows.
+	// more than MaxWindows windows, or the table too many overrides.
 	Crowded bool
 	// Paused means that the key is, so the wait has a known end even under a limit on slots.
 	Paused bool
+	// Outdated means that nothing was decided, because the key's override is not the query's. It is in Detail, and lasts for ResetAfter.
+	Outdated bool
+	// FromCredit means that the caller has admitted it from a loan, so any receipt is only good for Revoke. It is not encoded.
+	FromCredit bool
 	// Tightest is an index into the query's limits.
 	Tightest               uint8
 	Remaining              int64
 	RetryAfter, ResetAfter Micros
 	// Receipt names the admission.
 	Receipt string
+	// Detail is the answer to a Usage or a List.
+	Detail string
 }
 
 // Bounds on one query and on one key.

@@ -38,6 +38,10 @@ const (
 	Call_OP_RENEW       Call_Op = 8
 	Call_OP_SETTLE      Call_Op = 9
 	Call_OP_PAUSE       Call_Op = 10
+	Call_OP_USAGE       Call_Op = 11
+	Call_OP_OVERRIDE    Call_Op = 12
+	Call_OP_BLOCK       Call_Op = 13
+	Call_OP_EXCEPTIONS  Call_Op = 14
 )
 
 // Enum value maps for Call_Op.
@@ -54,6 +58,10 @@ var (
 		8:  "OP_RENEW",
 		9:  "OP_SETTLE",
 		10: "OP_PAUSE",
+		11: "OP_USAGE",
+		12: "OP_OVERRIDE",
+		13: "OP_BLOCK",
+		14: "OP_EXCEPTIONS",
 	}
 	Call_Op_value = map[string]int32{
 		"OP_UNSPECIFIED": 0,
@@ -67,6 +75,10 @@ var (
 		"OP_RENEW":       8,
 		"OP_SETTLE":      9,
 		"OP_PAUSE":       10,
+		"OP_USAGE":       11,
+		"OP_OVERRIDE":    12,
+		"OP_BLOCK":       13,
+		"OP_EXCEPTIONS":  14,
 	}
 )
 
@@ -94,7 +106,7 @@ func (x Call_Op) Number() protoreflect.EnumNumber {
 
 // Deprecated: Use Call_Op.Descriptor instead.
 func (Call_Op) EnumDescriptor() ([]byte, []int) {
-	return file_limiterv1_limiter_proto_rawDescGZIP(), []int{9, 0}
+	return file_limiterv1_limiter_proto_rawDescGZIP(), []int{13, 0}
 }
 
 // Asks to spend some of one key's quota under one rule.
@@ -122,8 +134,8 @@ type Request struct {
 	Reserve bool `protobuf:"varint,10,opt,name=reserve,proto3" json:"reserve,omitempty"`
 	// For Settle: the receipt that a decision gave.
 	Receipt string `protobuf:"bytes,11,opt,name=receipt,proto3" json:"receipt,omitempty"`
-	// For Pause.
-	PauseFor      *durationpb.Duration `protobuf:"bytes,12,opt,name=pause_for,json=pauseFor,proto3" json:"pause_for,omitempty"`
+	// For Pause, Override and Block.
+	LastsFor      *durationpb.Duration `protobuf:"bytes,12,opt,name=lasts_for,json=lastsFor,proto3" json:"lasts_for,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -235,9 +247,9 @@ func (x *Request) GetReceipt() string {
 	return ""
 }
 
-func (x *Request) GetPauseFor() *durationpb.Duration {
+func (x *Request) GetLastsFor() *durationpb.Duration {
 	if x != nil {
-		return x.PauseFor
+		return x.LastsFor
 	}
 	return nil
 }
@@ -312,7 +324,11 @@ type Limit struct {
 	// Counts an admission until it is released. `window` is then the lease.
 	InFlight bool `protobuf:"varint,6,opt,name=in_flight,json=inFlight,proto3" json:"in_flight,omitempty"`
 	// Makes a token bucket that holds so many, and gets `count` back in each `window`.
-	Burst         int64 `protobuf:"varint,7,opt,name=burst,proto3" json:"burst,omitempty"`
+	Burst int64 `protobuf:"varint,7,opt,name=burst,proto3" json:"burst,omitempty"`
+	// Comes back as the `limit_name` of a decision.
+	Name string `protobuf:"bytes,8,opt,name=name,proto3" json:"name,omitempty"`
+	// The day on which a monthly quota starts afresh, from 1 to 31.
+	FromDay       *int32 `protobuf:"varint,9,opt,name=from_day,json=fromDay,proto3,oneof" json:"from_day,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -396,6 +412,20 @@ func (x *Limit) GetBurst() int64 {
 	return 0
 }
 
+func (x *Limit) GetName() string {
+	if x != nil {
+		return x.Name
+	}
+	return ""
+}
+
+func (x *Limit) GetFromDay() int32 {
+	if x != nil && x.FromDay != nil {
+		return *x.FromDay
+	}
+	return 0
+}
+
 // Describes the tightest of the request's limits. An empty message is a denial.
 type Decision struct {
 	state   protoimpl.MessageState `protogen:"open.v1"`
@@ -424,7 +454,11 @@ type Decision struct {
 	// Names the admission, if the request had `reserve`.
 	Receipt string `protobuf:"bytes,13,opt,name=receipt,proto3" json:"receipt,omitempty"`
 	// Why the answer is degraded: timeout, no_majority, lost, memory or redis.
-	Cause         string `protobuf:"bytes,14,opt,name=cause,proto3" json:"cause,omitempty"`
+	Cause string `protobuf:"bytes,14,opt,name=cause,proto3" json:"cause,omitempty"`
+	// The name of the tightest limit, if it has one.
+	LimitName string `protobuf:"bytes,15,opt,name=limit_name,json=limitName,proto3" json:"limit_name,omitempty"`
+	// The key is denied whatever it has used: by Block, by Pause, or by its rule's block_for.
+	Blocked       bool `protobuf:"varint,16,opt,name=blocked,proto3" json:"blocked,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -557,6 +591,315 @@ func (x *Decision) GetCause() string {
 	return ""
 }
 
+func (x *Decision) GetLimitName() string {
+	if x != nil {
+		return x.LimitName
+	}
+	return ""
+}
+
+func (x *Decision) GetBlocked() bool {
+	if x != nil {
+		return x.Blocked
+	}
+	return false
+}
+
+type KeyUsage struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// Those in force, in their order. An unlimited key has none.
+	Limits        []*LimitUsage        `protobuf:"bytes,1,rep,name=limits,proto3" json:"limits,omitempty"`
+	BlockedFor    *durationpb.Duration `protobuf:"bytes,2,opt,name=blocked_for,json=blockedFor,proto3" json:"blocked_for,omitempty"`
+	OverriddenFor *durationpb.Duration `protobuf:"bytes,3,opt,name=overridden_for,json=overriddenFor,proto3" json:"overridden_for,omitempty"`
+	// As in a Decision.
+	Degraded      bool   `protobuf:"varint,4,opt,name=degraded,proto3" json:"degraded,omitempty"`
+	Cause         string `protobuf:"bytes,5,opt,name=cause,proto3" json:"cause,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *KeyUsage) Reset() {
+	*x = KeyUsage{}
+	mi := &file_limiterv1_limiter_proto_msgTypes[4]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *KeyUsage) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*KeyUsage) ProtoMessage() {}
+
+func (x *KeyUsage) ProtoReflect() protoreflect.Message {
+	mi := &file_limiterv1_limiter_proto_msgTypes[4]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use KeyUsage.ProtoReflect.Descriptor instead.
+func (*KeyUsage) Descriptor() ([]byte, []int) {
+	return file_limiterv1_limiter_proto_rawDescGZIP(), []int{4}
+}
+
+func (x *KeyUsage) GetLimits() []*LimitUsage {
+	if x != nil {
+		return x.Limits
+	}
+	return nil
+}
+
+func (x *KeyUsage) GetBlockedFor() *durationpb.Duration {
+	if x != nil {
+		return x.BlockedFor
+	}
+	return nil
+}
+
+func (x *KeyUsage) GetOverriddenFor() *durationpb.Duration {
+	if x != nil {
+		return x.OverriddenFor
+	}
+	return nil
+}
+
+func (x *KeyUsage) GetDegraded() bool {
+	if x != nil {
+		return x.Degraded
+	}
+	return false
+}
+
+func (x *KeyUsage) GetCause() string {
+	if x != nil {
+		return x.Cause
+	}
+	return ""
+}
+
+type LimitUsage struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	Limit *Limit                 `protobuf:"bytes,1,opt,name=limit,proto3" json:"limit,omitempty"`
+	// As `limit` and `window` in a Decision.
+	Capacity      int64                `protobuf:"varint,2,opt,name=capacity,proto3" json:"capacity,omitempty"`
+	Window        *durationpb.Duration `protobuf:"bytes,3,opt,name=window,proto3" json:"window,omitempty"`
+	Used          int64                `protobuf:"varint,4,opt,name=used,proto3" json:"used,omitempty"`
+	Remaining     int64                `protobuf:"varint,5,opt,name=remaining,proto3" json:"remaining,omitempty"`
+	ResetAfter    *durationpb.Duration `protobuf:"bytes,6,opt,name=reset_after,json=resetAfter,proto3" json:"reset_after,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *LimitUsage) Reset() {
+	*x = LimitUsage{}
+	mi := &file_limiterv1_limiter_proto_msgTypes[5]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *LimitUsage) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*LimitUsage) ProtoMessage() {}
+
+func (x *LimitUsage) ProtoReflect() protoreflect.Message {
+	mi := &file_limiterv1_limiter_proto_msgTypes[5]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use LimitUsage.ProtoReflect.Descriptor instead.
+func (*LimitUsage) Descriptor() ([]byte, []int) {
+	return file_limiterv1_limiter_proto_rawDescGZIP(), []int{5}
+}
+
+func (x *LimitUsage) GetLimit() *Limit {
+	if x != nil {
+		return x.Limit
+	}
+	return nil
+}
+
+func (x *LimitUsage) GetCapacity() int64 {
+	if x != nil {
+		return x.Capacity
+	}
+	return 0
+}
+
+func (x *LimitUsage) GetWindow() *durationpb.Duration {
+	if x != nil {
+		return x.Window
+	}
+	return nil
+}
+
+func (x *LimitUsage) GetUsed() int64 {
+	if x != nil {
+		return x.Used
+	}
+	return 0
+}
+
+func (x *LimitUsage) GetRemaining() int64 {
+	if x != nil {
+		return x.Remaining
+	}
+	return 0
+}
+
+func (x *LimitUsage) GetResetAfter() *durationpb.Duration {
+	if x != nil {
+		return x.ResetAfter
+	}
+	return nil
+}
+
+type ExceptionList struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// By rule and key, and 1,000 at most.
+	Exceptions []*Exception `protobuf:"bytes,1,rep,name=exceptions,proto3" json:"exceptions,omitempty"`
+	// Some were left out. Ask for one rule, or for the start of a key.
+	More          bool `protobuf:"varint,2,opt,name=more,proto3" json:"more,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *ExceptionList) Reset() {
+	*x = ExceptionList{}
+	mi := &file_limiterv1_limiter_proto_msgTypes[6]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *ExceptionList) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*ExceptionList) ProtoMessage() {}
+
+func (x *ExceptionList) ProtoReflect() protoreflect.Message {
+	mi := &file_limiterv1_limiter_proto_msgTypes[6]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use ExceptionList.ProtoReflect.Descriptor instead.
+func (*ExceptionList) Descriptor() ([]byte, []int) {
+	return file_limiterv1_limiter_proto_rawDescGZIP(), []int{6}
+}
+
+func (x *ExceptionList) GetExceptions() []*Exception {
+	if x != nil {
+		return x.Exceptions
+	}
+	return nil
+}
+
+func (x *ExceptionList) GetMore() bool {
+	if x != nil {
+		return x.More
+	}
+	return false
+}
+
+// An override, or a block if it has no limits.
+type Exception struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	Rule  string                 `protobuf:"bytes,1,opt,name=rule,proto3" json:"rule,omitempty"`
+	Key   string                 `protobuf:"bytes,2,opt,name=key,proto3" json:"key,omitempty"`
+	// In place of `key`, for one that is not UTF-8.
+	RawKey        []byte               `protobuf:"bytes,3,opt,name=raw_key,json=rawKey,proto3" json:"raw_key,omitempty"`
+	Limits        []*Limit             `protobuf:"bytes,4,rep,name=limits,proto3" json:"limits,omitempty"`
+	Left          *durationpb.Duration `protobuf:"bytes,5,opt,name=left,proto3" json:"left,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Exception) Reset() {
+	*x = Exception{}
+	mi := &file_limiterv1_limiter_proto_msgTypes[7]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Exception) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Exception) ProtoMessage() {}
+
+func (x *Exception) ProtoReflect() protoreflect.Message {
+	mi := &file_limiterv1_limiter_proto_msgTypes[7]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Exception.ProtoReflect.Descriptor instead.
+func (*Exception) Descriptor() ([]byte, []int) {
+	return file_limiterv1_limiter_proto_rawDescGZIP(), []int{7}
+}
+
+func (x *Exception) GetRule() string {
+	if x != nil {
+		return x.Rule
+	}
+	return ""
+}
+
+func (x *Exception) GetKey() string {
+	if x != nil {
+		return x.Key
+	}
+	return ""
+}
+
+func (x *Exception) GetRawKey() []byte {
+	if x != nil {
+		return x.RawKey
+	}
+	return nil
+}
+
+func (x *Exception) GetLimits() []*Limit {
+	if x != nil {
+		return x.Limits
+	}
+	return nil
+}
+
+func (x *Exception) GetLeft() *durationpb.Duration {
+	if x != nil {
+		return x.Left
+	}
+	return nil
+}
+
 type Decisions struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// Whether the requests were charged.
@@ -569,7 +912,7 @@ type Decisions struct {
 
 func (x *Decisions) Reset() {
 	*x = Decisions{}
-	mi := &file_limiterv1_limiter_proto_msgTypes[4]
+	mi := &file_limiterv1_limiter_proto_msgTypes[8]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -581,7 +924,7 @@ func (x *Decisions) String() string {
 func (*Decisions) ProtoMessage() {}
 
 func (x *Decisions) ProtoReflect() protoreflect.Message {
-	mi := &file_limiterv1_limiter_proto_msgTypes[4]
+	mi := &file_limiterv1_limiter_proto_msgTypes[8]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -594,7 +937,7 @@ func (x *Decisions) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Decisions.ProtoReflect.Descriptor instead.
 func (*Decisions) Descriptor() ([]byte, []int) {
-	return file_limiterv1_limiter_proto_rawDescGZIP(), []int{4}
+	return file_limiterv1_limiter_proto_rawDescGZIP(), []int{8}
 }
 
 func (x *Decisions) GetAllowed() bool {
@@ -621,7 +964,7 @@ type Outcomes struct {
 
 func (x *Outcomes) Reset() {
 	*x = Outcomes{}
-	mi := &file_limiterv1_limiter_proto_msgTypes[5]
+	mi := &file_limiterv1_limiter_proto_msgTypes[9]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -633,7 +976,7 @@ func (x *Outcomes) String() string {
 func (*Outcomes) ProtoMessage() {}
 
 func (x *Outcomes) ProtoReflect() protoreflect.Message {
-	mi := &file_limiterv1_limiter_proto_msgTypes[5]
+	mi := &file_limiterv1_limiter_proto_msgTypes[9]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -646,7 +989,7 @@ func (x *Outcomes) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Outcomes.ProtoReflect.Descriptor instead.
 func (*Outcomes) Descriptor() ([]byte, []int) {
-	return file_limiterv1_limiter_proto_rawDescGZIP(), []int{5}
+	return file_limiterv1_limiter_proto_rawDescGZIP(), []int{9}
 }
 
 func (x *Outcomes) GetOutcomes() []*Outcome {
@@ -667,7 +1010,7 @@ type Outcome struct {
 
 func (x *Outcome) Reset() {
 	*x = Outcome{}
-	mi := &file_limiterv1_limiter_proto_msgTypes[6]
+	mi := &file_limiterv1_limiter_proto_msgTypes[10]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -679,7 +1022,7 @@ func (x *Outcome) String() string {
 func (*Outcome) ProtoMessage() {}
 
 func (x *Outcome) ProtoReflect() protoreflect.Message {
-	mi := &file_limiterv1_limiter_proto_msgTypes[6]
+	mi := &file_limiterv1_limiter_proto_msgTypes[10]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -692,7 +1035,7 @@ func (x *Outcome) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Outcome.ProtoReflect.Descriptor instead.
 func (*Outcome) Descriptor() ([]byte, []int) {
-	return file_limiterv1_limiter_proto_rawDescGZIP(), []int{6}
+	return file_limiterv1_limiter_proto_rawDescGZIP(), []int{10}
 }
 
 func (x *Outcome) GetDecision() *Decision {
@@ -720,7 +1063,7 @@ type Error struct {
 
 func (x *Error) Reset() {
 	*x = Error{}
-	mi := &file_limiterv1_limiter_proto_msgTypes[7]
+	mi := &file_limiterv1_limiter_proto_msgTypes[11]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -732,7 +1075,7 @@ func (x *Error) String() string {
 func (*Error) ProtoMessage() {}
 
 func (x *Error) ProtoReflect() protoreflect.Message {
-	mi := &file_limiterv1_limiter_proto_msgTypes[7]
+	mi := &file_limiterv1_limiter_proto_msgTypes[11]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -745,7 +1088,7 @@ func (x *Error) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Error.ProtoReflect.Descriptor instead.
 func (*Error) Descriptor() ([]byte, []int) {
-	return file_limiterv1_limiter_proto_rawDescGZIP(), []int{7}
+	return file_limiterv1_limiter_proto_rawDescGZIP(), []int{11}
 }
 
 func (x *Error) GetReason() string {
@@ -779,7 +1122,7 @@ type Calls struct {
 
 func (x *Calls) Reset() {
 	*x = Calls{}
-	mi := &file_limiterv1_limiter_proto_msgTypes[8]
+	mi := &file_limiterv1_limiter_proto_msgTypes[12]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -791,7 +1134,7 @@ func (x *Calls) String() string {
 func (*Calls) ProtoMessage() {}
 
 func (x *Calls) ProtoReflect() protoreflect.Message {
-	mi := &file_limiterv1_limiter_proto_msgTypes[8]
+	mi := &file_limiterv1_limiter_proto_msgTypes[12]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -804,7 +1147,7 @@ func (x *Calls) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Calls.ProtoReflect.Descriptor instead.
 func (*Calls) Descriptor() ([]byte, []int) {
-	return file_limiterv1_limiter_proto_rawDescGZIP(), []int{8}
+	return file_limiterv1_limiter_proto_rawDescGZIP(), []int{12}
 }
 
 func (x *Calls) GetCalls() []*Call {
@@ -857,7 +1200,7 @@ type Call struct {
 
 func (x *Call) Reset() {
 	*x = Call{}
-	mi := &file_limiterv1_limiter_proto_msgTypes[9]
+	mi := &file_limiterv1_limiter_proto_msgTypes[13]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -869,7 +1212,7 @@ func (x *Call) String() string {
 func (*Call) ProtoMessage() {}
 
 func (x *Call) ProtoReflect() protoreflect.Message {
-	mi := &file_limiterv1_limiter_proto_msgTypes[9]
+	mi := &file_limiterv1_limiter_proto_msgTypes[13]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -882,7 +1225,7 @@ func (x *Call) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Call.ProtoReflect.Descriptor instead.
 func (*Call) Descriptor() ([]byte, []int) {
-	return file_limiterv1_limiter_proto_rawDescGZIP(), []int{9}
+	return file_limiterv1_limiter_proto_rawDescGZIP(), []int{13}
 }
 
 func (x *Call) GetId() uint64 {
@@ -952,7 +1295,7 @@ type Try struct {
 
 func (x *Try) Reset() {
 	*x = Try{}
-	mi := &file_limiterv1_limiter_proto_msgTypes[10]
+	mi := &file_limiterv1_limiter_proto_msgTypes[14]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -964,7 +1307,7 @@ func (x *Try) String() string {
 func (*Try) ProtoMessage() {}
 
 func (x *Try) ProtoReflect() protoreflect.Message {
-	mi := &file_limiterv1_limiter_proto_msgTypes[10]
+	mi := &file_limiterv1_limiter_proto_msgTypes[14]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -977,7 +1320,7 @@ func (x *Try) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Try.ProtoReflect.Descriptor instead.
 func (*Try) Descriptor() ([]byte, []int) {
-	return file_limiterv1_limiter_proto_rawDescGZIP(), []int{10}
+	return file_limiterv1_limiter_proto_rawDescGZIP(), []int{14}
 }
 
 func (x *Try) GetWaiter() uint64 {
@@ -1020,7 +1363,7 @@ type Claim struct {
 
 func (x *Claim) Reset() {
 	*x = Claim{}
-	mi := &file_limiterv1_limiter_proto_msgTypes[11]
+	mi := &file_limiterv1_limiter_proto_msgTypes[15]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1032,7 +1375,7 @@ func (x *Claim) String() string {
 func (*Claim) ProtoMessage() {}
 
 func (x *Claim) ProtoReflect() protoreflect.Message {
-	mi := &file_limiterv1_limiter_proto_msgTypes[11]
+	mi := &file_limiterv1_limiter_proto_msgTypes[15]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1045,7 +1388,7 @@ func (x *Claim) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Claim.ProtoReflect.Descriptor instead.
 func (*Claim) Descriptor() ([]byte, []int) {
-	return file_limiterv1_limiter_proto_rawDescGZIP(), []int{11}
+	return file_limiterv1_limiter_proto_rawDescGZIP(), []int{15}
 }
 
 func (x *Claim) GetPatience() *durationpb.Duration {
@@ -1073,7 +1416,7 @@ type Answers struct {
 
 func (x *Answers) Reset() {
 	*x = Answers{}
-	mi := &file_limiterv1_limiter_proto_msgTypes[12]
+	mi := &file_limiterv1_limiter_proto_msgTypes[16]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1085,7 +1428,7 @@ func (x *Answers) String() string {
 func (*Answers) ProtoMessage() {}
 
 func (x *Answers) ProtoReflect() protoreflect.Message {
-	mi := &file_limiterv1_limiter_proto_msgTypes[12]
+	mi := &file_limiterv1_limiter_proto_msgTypes[16]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1098,7 +1441,7 @@ func (x *Answers) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Answers.ProtoReflect.Descriptor instead.
 func (*Answers) Descriptor() ([]byte, []int) {
-	return file_limiterv1_limiter_proto_rawDescGZIP(), []int{12}
+	return file_limiterv1_limiter_proto_rawDescGZIP(), []int{16}
 }
 
 func (x *Answers) GetAnswers() []*Answer {
@@ -1122,14 +1465,17 @@ type Answer struct {
 	Decisions []*Decision `protobuf:"bytes,2,rep,name=decisions,proto3" json:"decisions,omitempty"`
 	Error     *Error      `protobuf:"bytes,3,opt,name=error,proto3" json:"error,omitempty"`
 	// For a Try that was denied: the server keeps the order, and will wake the waiter.
-	Ordered       bool `protobuf:"varint,4,opt,name=ordered,proto3" json:"ordered,omitempty"`
+	Ordered bool `protobuf:"varint,4,opt,name=ordered,proto3" json:"ordered,omitempty"`
+	// For OP_USAGE and OP_EXCEPTIONS, in place of a decision.
+	Usage         *KeyUsage      `protobuf:"bytes,5,opt,name=usage,proto3" json:"usage,omitempty"`
+	Exceptions    *ExceptionList `protobuf:"bytes,6,opt,name=exceptions,proto3" json:"exceptions,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *Answer) Reset() {
 	*x = Answer{}
-	mi := &file_limiterv1_limiter_proto_msgTypes[13]
+	mi := &file_limiterv1_limiter_proto_msgTypes[17]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1141,7 +1487,7 @@ func (x *Answer) String() string {
 func (*Answer) ProtoMessage() {}
 
 func (x *Answer) ProtoReflect() protoreflect.Message {
-	mi := &file_limiterv1_limiter_proto_msgTypes[13]
+	mi := &file_limiterv1_limiter_proto_msgTypes[17]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1154,7 +1500,7 @@ func (x *Answer) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Answer.ProtoReflect.Descriptor instead.
 func (*Answer) Descriptor() ([]byte, []int) {
-	return file_limiterv1_limiter_proto_rawDescGZIP(), []int{13}
+	return file_limiterv1_limiter_proto_rawDescGZIP(), []int{17}
 }
 
 func (x *Answer) GetId() uint64 {
@@ -1185,6 +1531,20 @@ func (x *Answer) GetOrdered() bool {
 	return false
 }
 
+func (x *Answer) GetUsage() *KeyUsage {
+	if x != nil {
+		return x.Usage
+	}
+	return nil
+}
+
+func (x *Answer) GetExceptions() *ExceptionList {
+	if x != nil {
+		return x.Exceptions
+	}
+	return nil
+}
+
 var File_limiterv1_limiter_proto protoreflect.FileDescriptor
 
 const file_limiterv1_limiter_proto_rawDesc = "" +
@@ -1203,10 +1563,10 @@ const file_limiterv1_limiter_proto_rawDesc = "" +
 	"\areserve\x18\n" +
 	" \x01(\bR\areserve\x12\x18\n" +
 	"\areceipt\x18\v \x01(\tR\areceipt\x126\n" +
-	"\tpause_for\x18\f \x01(\v2\x19.google.protobuf.DurationR\bpauseFor\"t\n" +
+	"\tlasts_for\x18\f \x01(\v2\x19.google.protobuf.DurationR\blastsFor\"t\n" +
 	"\bRequests\x129\n" +
 	"\brequests\x18\x01 \x03(\v2\x1d.ringfence.limiter.v1.RequestR\brequests\x12-\n" +
-	"\x04wait\x18\x02 \x01(\v2\x19.google.protobuf.DurationR\x04wait\"\xc3\x01\n" +
+	"\x04wait\x18\x02 \x01(\v2\x19.google.protobuf.DurationR\x04wait\"\x84\x02\n" +
 	"\x05Limit\x12\x14\n" +
 	"\x05count\x18\x01 \x01(\x03R\x05count\x121\n" +
 	"\x06window\x18\x02 \x01(\v2\x19.google.protobuf.DurationR\x06window\x12\x18\n" +
@@ -1214,7 +1574,10 @@ const file_limiterv1_limiter_proto_rawDesc = "" +
 	"\x03per\x18\x04 \x01(\tR\x03per\x12\x12\n" +
 	"\x04zone\x18\x05 \x01(\tR\x04zone\x12\x1b\n" +
 	"\tin_flight\x18\x06 \x01(\bR\binFlight\x12\x14\n" +
-	"\x05burst\x18\a \x01(\x03R\x05burst\"\xf1\x03\n" +
+	"\x05burst\x18\a \x01(\x03R\x05burst\x12\x12\n" +
+	"\x04name\x18\b \x01(\tR\x04name\x12\x1e\n" +
+	"\bfrom_day\x18\t \x01(\x05H\x00R\afromDay\x88\x01\x01B\v\n" +
+	"\t_from_day\"\xaa\x04\n" +
 	"\bDecision\x12\x18\n" +
 	"\aallowed\x18\x01 \x01(\bR\aallowed\x12\x14\n" +
 	"\x05limit\x18\x02 \x01(\x03R\x05limit\x12\x1c\n" +
@@ -1233,7 +1596,37 @@ const file_limiterv1_limiter_proto_rawDesc = "" +
 	"\x05lease\x18\v \x01(\tR\x05lease\x126\n" +
 	"\tlease_for\x18\f \x01(\v2\x19.google.protobuf.DurationR\bleaseFor\x12\x18\n" +
 	"\areceipt\x18\r \x01(\tR\areceipt\x12\x14\n" +
-	"\x05cause\x18\x0e \x01(\tR\x05cause\"c\n" +
+	"\x05cause\x18\x0e \x01(\tR\x05cause\x12\x1d\n" +
+	"\n" +
+	"limit_name\x18\x0f \x01(\tR\tlimitName\x12\x18\n" +
+	"\ablocked\x18\x10 \x01(\bR\ablocked\"\xf4\x01\n" +
+	"\bKeyUsage\x128\n" +
+	"\x06limits\x18\x01 \x03(\v2 .ringfence.limiter.v1.LimitUsageR\x06limits\x12:\n" +
+	"\vblocked_for\x18\x02 \x01(\v2\x19.google.protobuf.DurationR\n" +
+	"blockedFor\x12@\n" +
+	"\x0eoverridden_for\x18\x03 \x01(\v2\x19.google.protobuf.DurationR\roverriddenFor\x12\x1a\n" +
+	"\bdegraded\x18\x04 \x01(\bR\bdegraded\x12\x14\n" +
+	"\x05cause\x18\x05 \x01(\tR\x05cause\"\xfc\x01\n" +
+	"\n" +
+	"LimitUsage\x121\n" +
+	"\x05limit\x18\x01 \x01(\v2\x1b.ringfence.limiter.v1.LimitR\x05limit\x12\x1a\n" +
+	"\bcapacity\x18\x02 \x01(\x03R\bcapacity\x121\n" +
+	"\x06window\x18\x03 \x01(\v2\x19.google.protobuf.DurationR\x06window\x12\x12\n" +
+	"\x04used\x18\x04 \x01(\x03R\x04used\x12\x1c\n" +
+	"\tremaining\x18\x05 \x01(\x03R\tremaining\x12:\n" +
+	"\vreset_after\x18\x06 \x01(\v2\x19.google.protobuf.DurationR\n" +
+	"resetAfter\"d\n" +
+	"\rExceptionList\x12?\n" +
+	"\n" +
+	"exceptions\x18\x01 \x03(\v2\x1f.ringfence.limiter.v1.ExceptionR\n" +
+	"exceptions\x12\x12\n" +
+	"\x04more\x18\x02 \x01(\bR\x04more\"\xae\x01\n" +
+	"\tException\x12\x12\n" +
+	"\x04rule\x18\x01 \x01(\tR\x04rule\x12\x10\n" +
+	"\x03key\x18\x02 \x01(\tR\x03key\x12\x17\n" +
+	"\araw_key\x18\x03 \x01(\fR\x06rawKey\x123\n" +
+	"\x06limits\x18\x04 \x03(\v2\x1b.ringfence.limiter.v1.LimitR\x06limits\x12-\n" +
+	"\x04left\x18\x05 \x01(\v2\x19.google.protobuf.DurationR\x04left\"c\n" +
 	"\tDecisions\x12\x18\n" +
 	"\aallowed\x18\x01 \x01(\bR\aallowed\x12<\n" +
 	"\tdecisions\x18\x02 \x03(\v2\x1e.ringfence.limiter.v1.DecisionR\tdecisions\"E\n" +
@@ -1249,7 +1642,7 @@ const file_limiterv1_limiter_proto_rawDesc = "" +
 	"\x05calls\x18\x01 \x03(\v2\x1a.ringfence.limiter.v1.CallR\x05calls\x12\x16\n" +
 	"\x06client\x18\x02 \x01(\x06R\x06client\x12\x16\n" +
 	"\x06stream\x18\x03 \x01(\x04R\x06stream\x12\x14\n" +
-	"\x05floor\x18\x04 \x01(\x04R\x05floor\"\xc5\x03\n" +
+	"\x05floor\x18\x04 \x01(\x04R\x05floor\"\x85\x04\n" +
 	"\x04Call\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\x04R\x02id\x12-\n" +
 	"\x02op\x18\x02 \x01(\x0e2\x1d.ringfence.limiter.v1.Call.OpR\x02op\x129\n" +
@@ -1257,7 +1650,7 @@ const file_limiterv1_limiter_proto_rawDesc = "" +
 	"\atimeout\x18\x04 \x01(\v2\x19.google.protobuf.DurationR\atimeout\x12\x14\n" +
 	"\x05again\x18\x05 \x01(\bR\x05again\x12\x1c\n" +
 	"\trevocable\x18\x06 \x01(\bR\trevocable\x12+\n" +
-	"\x03try\x18\a \x01(\v2\x19.ringfence.limiter.v1.TryR\x03try\"\xac\x01\n" +
+	"\x03try\x18\a \x01(\v2\x19.ringfence.limiter.v1.TryR\x03try\"\xec\x01\n" +
 	"\x02Op\x12\x12\n" +
 	"\x0eOP_UNSPECIFIED\x10\x00\x12\f\n" +
 	"\bOP_ALLOW\x10\x01\x12\x10\n" +
@@ -1271,7 +1664,11 @@ const file_limiterv1_limiter_proto_rawDesc = "" +
 	"\bOP_RENEW\x10\b\x12\r\n" +
 	"\tOP_SETTLE\x10\t\x12\f\n" +
 	"\bOP_PAUSE\x10\n" +
-	"\"\x99\x01\n" +
+	"\x12\f\n" +
+	"\bOP_USAGE\x10\v\x12\x0f\n" +
+	"\vOP_OVERRIDE\x10\f\x12\f\n" +
+	"\bOP_BLOCK\x10\r\x12\x11\n" +
+	"\rOP_EXCEPTIONS\x10\x0e\"\x99\x01\n" +
 	"\x03Try\x12\x16\n" +
 	"\x06waiter\x18\x01 \x01(\x04R\x06waiter\x12+\n" +
 	"\x03age\x18\x02 \x01(\v2\x19.google.protobuf.DurationR\x03age\x123\n" +
@@ -1282,12 +1679,16 @@ const file_limiterv1_limiter_proto_rawDesc = "" +
 	"\x05ahead\x18\x02 \x01(\x03R\x05ahead\"U\n" +
 	"\aAnswers\x126\n" +
 	"\aanswers\x18\x01 \x03(\v2\x1c.ringfence.limiter.v1.AnswerR\aanswers\x12\x12\n" +
-	"\x04wake\x18\x02 \x03(\x04R\x04wake\"\xa3\x01\n" +
+	"\x04wake\x18\x02 \x03(\x04R\x04wake\"\x9e\x02\n" +
 	"\x06Answer\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\x04R\x02id\x12<\n" +
 	"\tdecisions\x18\x02 \x03(\v2\x1e.ringfence.limiter.v1.DecisionR\tdecisions\x121\n" +
 	"\x05error\x18\x03 \x01(\v2\x1b.ringfence.limiter.v1.ErrorR\x05error\x12\x18\n" +
-	"\aordered\x18\x04 \x01(\bR\aordered2\xf9\x06\n" +
+	"\aordered\x18\x04 \x01(\bR\aordered\x124\n" +
+	"\x05usage\x18\x05 \x01(\v2\x1e.ringfence.limiter.v1.KeyUsageR\x05usage\x12C\n" +
+	"\n" +
+	"exceptions\x18\x06 \x01(\v2#.ringfence.limiter.v1.ExceptionListR\n" +
+	"exceptions2\xa6\t\n" +
 	"\aLimiter\x12F\n" +
 	"\x05Allow\x12\x1d.ringfence.limiter.v1.Request\x1a\x1e.ringfence.limiter.v1.Decision\x12K\n" +
 	"\bAllowAll\x12\x1e.ringfence.limiter.v1.Requests\x1a\x1f.ringfence.limiter.v1.Decisions\x12K\n" +
@@ -1299,7 +1700,12 @@ const file_limiterv1_limiter_proto_rawDesc = "" +
 	"\x05Reset\x12\x1d.ringfence.limiter.v1.Request\x1a\x1e.ringfence.limiter.v1.Decision\x12F\n" +
 	"\x05Pause\x12\x1d.ringfence.limiter.v1.Request\x1a\x1e.ringfence.limiter.v1.Decision\x12H\n" +
 	"\aRelease\x12\x1d.ringfence.limiter.v1.Request\x1a\x1e.ringfence.limiter.v1.Decision\x12F\n" +
-	"\x05Renew\x12\x1d.ringfence.limiter.v1.Request\x1a\x1e.ringfence.limiter.v1.Decision\x12H\n" +
+	"\x05Renew\x12\x1d.ringfence.limiter.v1.Request\x1a\x1e.ringfence.limiter.v1.Decision\x12F\n" +
+	"\x05Usage\x12\x1d.ringfence.limiter.v1.Request\x1a\x1e.ringfence.limiter.v1.KeyUsage\x12I\n" +
+	"\bOverride\x12\x1d.ringfence.limiter.v1.Request\x1a\x1e.ringfence.limiter.v1.Decision\x12F\n" +
+	"\x05Block\x12\x1d.ringfence.limiter.v1.Request\x1a\x1e.ringfence.limiter.v1.Decision\x12P\n" +
+	"\n" +
+	"Exceptions\x12\x1d.ringfence.limiter.v1.Request\x1a#.ringfence.limiter.v1.ExceptionList\x12H\n" +
 	"\x06Stream\x12\x1b.ringfence.limiter.v1.Calls\x1a\x1d.ringfence.limiter.v1.Answers(\x010\x01B1Z/github.com/ringfence-go/ringfence/api/limiterv1b\x06proto3"
 
 var (
@@ -1315,80 +1721,103 @@ func file_limiterv1_limiter_proto_rawDescGZIP() []byte {
 }
 
 var file_limiterv1_limiter_proto_enumTypes = make([]protoimpl.EnumInfo, 1)
-var file_limiterv1_limiter_proto_msgTypes = make([]protoimpl.MessageInfo, 14)
+var file_limiterv1_limiter_proto_msgTypes = make([]protoimpl.MessageInfo, 18)
 var file_limiterv1_limiter_proto_goTypes = []any{
 	(Call_Op)(0),                // 0: ringfence.limiter.v1.Call.Op
 	(*Request)(nil),             // 1: ringfence.limiter.v1.Request
 	(*Requests)(nil),            // 2: ringfence.limiter.v1.Requests
 	(*Limit)(nil),               // 3: ringfence.limiter.v1.Limit
 	(*Decision)(nil),            // 4: ringfence.limiter.v1.Decision
-	(*Decisions)(nil),           // 5: ringfence.limiter.v1.Decisions
-	(*Outcomes)(nil),            // 6: ringfence.limiter.v1.Outcomes
-	(*Outcome)(nil),             // 7: ringfence.limiter.v1.Outcome
-	(*Error)(nil),               // 8: ringfence.limiter.v1.Error
-	(*Calls)(nil),               // 9: ringfence.limiter.v1.Calls
-	(*Call)(nil),                // 10: ringfence.limiter.v1.Call
-	(*Try)(nil),                 // 11: ringfence.limiter.v1.Try
-	(*Claim)(nil),               // 12: ringfence.limiter.v1.Claim
-	(*Answers)(nil),             // 13: ringfence.limiter.v1.Answers
-	(*Answer)(nil),              // 14: ringfence.limiter.v1.Answer
-	(*durationpb.Duration)(nil), // 15: google.protobuf.Duration
+	(*KeyUsage)(nil),            // 5: ringfence.limiter.v1.KeyUsage
+	(*LimitUsage)(nil),          // 6: ringfence.limiter.v1.LimitUsage
+	(*ExceptionList)(nil),       // 7: ringfence.limiter.v1.ExceptionList
+	(*Exception)(nil),           // 8: ringfence.limiter.v1.Exception
+	(*Decisions)(nil),           // 9: ringfence.limiter.v1.Decisions
+	(*Outcomes)(nil),            // 10: ringfence.limiter.v1.Outcomes
+	(*Outcome)(nil),             // 11: ringfence.limiter.v1.Outcome
+	(*Error)(nil),               // 12: ringfence.limiter.v1.Error
+	(*Calls)(nil),               // 13: ringfence.limiter.v1.Calls
+	(*Call)(nil),                // 14: ringfence.limiter.v1.Call
+	(*Try)(nil),                 // 15: ringfence.limiter.v1.Try
+	(*Claim)(nil),               // 16: ringfence.limiter.v1.Claim
+	(*Answers)(nil),             // 17: ringfence.limiter.v1.Answers
+	(*Answer)(nil),              // 18: ringfence.limiter.v1.Answer
+	(*durationpb.Duration)(nil), // 19: google.protobuf.Duration
 }
 var file_limiterv1_limiter_proto_depIdxs = []int32{
 	3,  // 0: ringfence.limiter.v1.Request.limits:type_name -> ringfence.limiter.v1.Limit
-	15, // 1: ringfence.limiter.v1.Request.wait:type_name -> google.protobuf.Duration
-	15, // 2: ringfence.limiter.v1.Request.pause_for:type_name -> google.protobuf.Duration
+	19, // 1: ringfence.limiter.v1.Request.wait:type_name -> google.protobuf.Duration
+	19, // 2: ringfence.limiter.v1.Request.lasts_for:type_name -> google.protobuf.Duration
 	1,  // 3: ringfence.limiter.v1.Requests.requests:type_name -> ringfence.limiter.v1.Request
-	15, // 4: ringfence.limiter.v1.Requests.wait:type_name -> google.protobuf.Duration
-	15, // 5: ringfence.limiter.v1.Limit.window:type_name -> google.protobuf.Duration
-	15, // 6: ringfence.limiter.v1.Decision.retry_after:type_name -> google.protobuf.Duration
-	15, // 7: ringfence.limiter.v1.Decision.reset_after:type_name -> google.protobuf.Duration
-	15, // 8: ringfence.limiter.v1.Decision.window:type_name -> google.protobuf.Duration
-	15, // 9: ringfence.limiter.v1.Decision.lease_for:type_name -> google.protobuf.Duration
-	4,  // 10: ringfence.limiter.v1.Decisions.decisions:type_name -> ringfence.limiter.v1.Decision
-	7,  // 11: ringfence.limiter.v1.Outcomes.outcomes:type_name -> ringfence.limiter.v1.Outcome
-	4,  // 12: ringfence.limiter.v1.Outcome.decision:type_name -> ringfence.limiter.v1.Decision
-	8,  // 13: ringfence.limiter.v1.Outcome.error:type_name -> ringfence.limiter.v1.Error
-	10, // 14: ringfence.limiter.v1.Calls.calls:type_name -> ringfence.limiter.v1.Call
-	0,  // 15: ringfence.limiter.v1.Call.op:type_name -> ringfence.limiter.v1.Call.Op
-	1,  // 16: ringfence.limiter.v1.Call.requests:type_name -> ringfence.limiter.v1.Request
-	15, // 17: ringfence.limiter.v1.Call.timeout:type_name -> google.protobuf.Duration
-	11, // 18: ringfence.limiter.v1.Call.try:type_name -> ringfence.limiter.v1.Try
-	15, // 19: ringfence.limiter.v1.Try.age:type_name -> google.protobuf.Duration
-	12, // 20: ringfence.limiter.v1.Try.claims:type_name -> ringfence.limiter.v1.Claim
-	15, // 21: ringfence.limiter.v1.Claim.patience:type_name -> google.protobuf.Duration
-	14, // 22: ringfence.limiter.v1.Answers.answers:type_name -> ringfence.limiter.v1.Answer
-	4,  // 23: ringfence.limiter.v1.Answer.decisions:type_name -> ringfence.limiter.v1.Decision
-	8,  // 24: ringfence.limiter.v1.Answer.error:type_name -> ringfence.limiter.v1.Error
-	1,  // 25: ringfence.limiter.v1.Limiter.Allow:input_type -> ringfence.limiter.v1.Request
-	2,  // 26: ringfence.limiter.v1.Limiter.AllowAll:input_type -> ringfence.limiter.v1.Requests
-	2,  // 27: ringfence.limiter.v1.Limiter.AllowEach:input_type -> ringfence.limiter.v1.Requests
-	1,  // 28: ringfence.limiter.v1.Limiter.Peek:input_type -> ringfence.limiter.v1.Request
-	1,  // 29: ringfence.limiter.v1.Limiter.Settle:input_type -> ringfence.limiter.v1.Request
-	1,  // 30: ringfence.limiter.v1.Limiter.Record:input_type -> ringfence.limiter.v1.Request
-	1,  // 31: ringfence.limiter.v1.Limiter.Refund:input_type -> ringfence.limiter.v1.Request
-	1,  // 32: ringfence.limiter.v1.Limiter.Reset:input_type -> ringfence.limiter.v1.Request
-	1,  // 33: ringfence.limiter.v1.Limiter.Pause:input_type -> ringfence.limiter.v1.Request
-	1,  // 34: ringfence.limiter.v1.Limiter.Release:input_type -> ringfence.limiter.v1.Request
-	1,  // 35: ringfence.limiter.v1.Limiter.Renew:input_type -> ringfence.limiter.v1.Request
-	9,  // 36: ringfence.limiter.v1.Limiter.Stream:input_type -> ringfence.limiter.v1.Calls
-	4,  // 37: ringfence.limiter.v1.Limiter.Allow:output_type -> ringfence.limiter.v1.Decision
-	5,  // 38: ringfence.limiter.v1.Limiter.AllowAll:output_type -> ringfence.limiter.v1.Decisions
-	6,  // 39: ringfence.limiter.v1.Limiter.AllowEach:output_type -> ringfence.limiter.v1.Outcomes
-	4,  // 40: ringfence.limiter.v1.Limiter.Peek:output_type -> ringfence.limiter.v1.Decision
-	4,  // 41: ringfence.limiter.v1.Limiter.Settle:output_type -> ringfence.limiter.v1.Decision
-	4,  // 42: ringfence.limiter.v1.Limiter.Record:output_type -> ringfence.limiter.v1.Decision
-	4,  // 43: ringfence.limiter.v1.Limiter.Refund:output_type -> ringfence.limiter.v1.Decision
-	4,  // 44: ringfence.limiter.v1.Limiter.Reset:output_type -> ringfence.limiter.v1.Decision
-	4,  // 45: ringfence.limiter.v1.Limiter.Pause:output_type -> ringfence.limiter.v1.Decision
-	4,  // 46: ringfence.limiter.v1.Limiter.Release:output_type -> ringfence.limiter.v1.Decision
-	4,  // 47: ringfence.limiter.v1.Limiter.Renew:output_type -> ringfence.limiter.v1.Decision
-	13, // 48: ringfence.limiter.v1.Limiter.Stream:output_type -> ringfence.limiter.v1.Answers
-	37, // [37:49] is the sub-list for method output_type
-	25, // [25:37] is the sub-list for method input_type
-	25, // [25:25] is the sub-list for extension type_name
-	25, // [25:25] is the sub-list for extension extendee
-	0,  // [0:25] is the sub-list for field type_name
+	19, // 4: ringfence.limiter.v1.Requests.wait:type_name -> google.protobuf.Duration
+	19, // 5: ringfence.limiter.v1.Limit.window:type_name -> google.protobuf.Duration
+	19, // 6: ringfence.limiter.v1.Decision.retry_after:type_name -> google.protobuf.Duration
+	19, // 7: ringfence.limiter.v1.Decision.reset_after:type_name -> google.protobuf.Duration
+	19, // 8: ringfence.limiter.v1.Decision.window:type_name -> google.protobuf.Duration
+	19, // 9: ringfence.limiter.v1.Decision.lease_for:type_name -> google.protobuf.Duration
+	6,  // 10: ringfence.limiter.v1.KeyUsage.limits:type_name -> ringfence.limiter.v1.LimitUsage
+	19, // 11: ringfence.limiter.v1.KeyUsage.blocked_for:type_name -> google.protobuf.Duration
+	19, // 12: ringfence.limiter.v1.KeyUsage.overridden_for:type_name -> google.protobuf.Duration
+	3,  // 13: ringfence.limiter.v1.LimitUsage.limit:type_name -> ringfence.limiter.v1.Limit
+	19, // 14: ringfence.limiter.v1.LimitUsage.window:type_name -> google.protobuf.Duration
+	19, // 15: ringfence.limiter.v1.LimitUsage.reset_after:type_name -> google.protobuf.Duration
+	8,  // 16: ringfence.limiter.v1.ExceptionList.exceptions:type_name -> ringfence.limiter.v1.Exception
+	3,  // 17: ringfence.limiter.v1.Exception.limits:type_name -> ringfence.limiter.v1.Limit
+	19, // 18: ringfence.limiter.v1.Exception.left:type_name -> google.protobuf.Duration
+	4,  // 19: ringfence.limiter.v1.Decisions.decisions:type_name -> ringfence.limiter.v1.Decision
+	11, // 20: ringfence.limiter.v1.Outcomes.outcomes:type_name -> ringfence.limiter.v1.Outcome
+	4,  // 21: ringfence.limiter.v1.Outcome.decision:type_name -> ringfence.limiter.v1.Decision
+	12, // 22: ringfence.limiter.v1.Outcome.error:type_name -> ringfence.limiter.v1.Error
+	14, // 23: ringfence.limiter.v1.Calls.calls:type_name -> ringfence.limiter.v1.Call
+	0,  // 24: ringfence.limiter.v1.Call.op:type_name -> ringfence.limiter.v1.Call.Op
+	1,  // 25: ringfence.limiter.v1.Call.requests:type_name -> ringfence.limiter.v1.Request
+	19, // 26: ringfence.limiter.v1.Call.timeout:type_name -> google.protobuf.Duration
+	15, // 27: ringfence.limiter.v1.Call.try:type_name -> ringfence.limiter.v1.Try
+	19, // 28: ringfence.limiter.v1.Try.age:type_name -> google.protobuf.Duration
+	16, // 29: ringfence.limiter.v1.Try.claims:type_name -> ringfence.limiter.v1.Claim
+	19, // 30: ringfence.limiter.v1.Claim.patience:type_name -> google.protobuf.Duration
+	18, // 31: ringfence.limiter.v1.Answers.answers:type_name -> ringfence.limiter.v1.Answer
+	4,  // 32: ringfence.limiter.v1.Answer.decisions:type_name -> ringfence.limiter.v1.Decision
+	12, // 33: ringfence.limiter.v1.Answer.error:type_name -> ringfence.limiter.v1.Error
+	5,  // 34: ringfence.limiter.v1.Answer.usage:type_name -> ringfence.limiter.v1.KeyUsage
+	7,  // 35: ringfence.limiter.v1.Answer.exceptions:type_name -> ringfence.limiter.v1.ExceptionList
+	1,  // 36: ringfence.limiter.v1.Limiter.Allow:input_type -> ringfence.limiter.v1.Request
+	2,  // 37: ringfence.limiter.v1.Limiter.AllowAll:input_type -> ringfence.limiter.v1.Requests
+	2,  // 38: ringfence.limiter.v1.Limiter.AllowEach:input_type -> ringfence.limiter.v1.Requests
+	1,  // 39: ringfence.limiter.v1.Limiter.Peek:input_type -> ringfence.limiter.v1.Request
+	1,  // 40: ringfence.limiter.v1.Limiter.Settle:input_type -> ringfence.limiter.v1.Request
+	1,  // 41: ringfence.limiter.v1.Limiter.Record:input_type -> ringfence.limiter.v1.Request
+	1,  // 42: ringfence.limiter.v1.Limiter.Refund:input_type -> ringfence.limiter.v1.Request
+	1,  // 43: ringfence.limiter.v1.Limiter.Reset:input_type -> ringfence.limiter.v1.Request
+	1,  // 44: ringfence.limiter.v1.Limiter.Pause:input_type -> ringfence.limiter.v1.Request
+	1,  // 45: ringfence.limiter.v1.Limiter.Release:input_type -> ringfence.limiter.v1.Request
+	1,  // 46: ringfence.limiter.v1.Limiter.Renew:input_type -> ringfence.limiter.v1.Request
+	1,  // 47: ringfence.limiter.v1.Limiter.Usage:input_type -> ringfence.limiter.v1.Request
+	1,  // 48: ringfence.limiter.v1.Limiter.Override:input_type -> ringfence.limiter.v1.Request
+	1,  // 49: ringfence.limiter.v1.Limiter.Block:input_type -> ringfence.limiter.v1.Request
+	1,  // 50: ringfence.limiter.v1.Limiter.Exceptions:input_type -> ringfence.limiter.v1.Request
+	13, // 51: ringfence.limiter.v1.Limiter.Stream:input_type -> ringfence.limiter.v1.Calls
+	4,  // 52: ringfence.limiter.v1.Limiter.Allow:output_type -> ringfence.limiter.v1.Decision
+	9,  // 53: ringfence.limiter.v1.Limiter.AllowAll:output_type -> ringfence.limiter.v1.Decisions
+	10, // 54: ringfence.limiter.v1.Limiter.AllowEach:output_type -> ringfence.limiter.v1.Outcomes
+	4,  // 55: ringfence.limiter.v1.Limiter.Peek:output_type -> ringfence.limiter.v1.Decision
+	4,  // 56: ringfence.limiter.v1.Limiter.Settle:output_type -> ringfence.limiter.v1.Decision
+	4,  // 57: ringfence.limiter.v1.Limiter.Record:output_type -> ringfence.limiter.v1.Decision
+	4,  // 58: ringfence.limiter.v1.Limiter.Refund:output_type -> ringfence.limiter.v1.Decision
+	4,  // 59: ringfence.limiter.v1.Limiter.Reset:output_type -> ringfence.limiter.v1.Decision
+	4,  // 60: ringfence.limiter.v1.Limiter.Pause:output_type -> ringfence.limiter.v1.Decision
+	4,  // 61: ringfence.limiter.v1.Limiter.Release:output_type -> ringfence.limiter.v1.Decision
+	4,  // 62: ringfence.limiter.v1.Limiter.Renew:output_type -> ringfence.limiter.v1.Decision
+	5,  // 63: ringfence.limiter.v1.Limiter.Usage:output_type -> ringfence.limiter.v1.KeyUsage
+	4,  // 64: ringfence.limiter.v1.Limiter.Override:output_type -> ringfence.limiter.v1.Decision
+	4,  // 65: ringfence.limiter.v1.Limiter.Block:output_type -> ringfence.limiter.v1.Decision
+	7,  // 66: ringfence.limiter.v1.Limiter.Exceptions:output_type -> ringfence.limiter.v1.ExceptionList
+	17, // 67: ringfence.limiter.v1.Limiter.Stream:output_type -> ringfence.limiter.v1.Answers
+	52, // [52:68] is the sub-list for method output_type
+	36, // [36:52] is the sub-list for method input_type
+	36, // [36:36] is the sub-list for extension type_name
+	36, // [36:36] is the sub-list for extension extendee
+	0,  // [0:36] is the sub-list for field type_name
 }
 
 func init() { file_limiterv1_limiter_proto_init() }
@@ -1396,13 +1825,14 @@ func file_limiterv1_limiter_proto_init() {
 	if File_limiterv1_limiter_proto != nil {
 		return
 	}
+	file_limiterv1_limiter_proto_msgTypes[2].OneofWrappers = []any{}
 	type x struct{}
 	out := protoimpl.TypeBuilder{
 		File: protoimpl.DescBuilder{
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_limiterv1_limiter_proto_rawDesc), len(file_limiterv1_limiter_proto_rawDesc)),
 			NumEnums:      1,
-			NumMessages:   14,
+			NumMessages:   18,
 			NumExtensions: 0,
 			NumServices:   1,
 		},

@@ -21,18 +21,22 @@ import (
 const _ = grpc.SupportPackageIsVersion9
 
 const (
-	Limiter_Allow_FullMethodName     = "/ringfence.limiter.v1.Limiter/Allow"
-	Limiter_AllowAll_FullMethodName  = "/ringfence.limiter.v1.Limiter/AllowAll"
-	Limiter_AllowEach_FullMethodName = "/ringfence.limiter.v1.Limiter/AllowEach"
-	Limiter_Peek_FullMethodName      = "/ringfence.limiter.v1.Limiter/Peek"
-	Limiter_Settle_FullMethodName    = "/ringfence.limiter.v1.Limiter/Settle"
-	Limiter_Record_FullMethodName    = "/ringfence.limiter.v1.Limiter/Record"
-	Limiter_Refund_FullMethodName    = "/ringfence.limiter.v1.Limiter/Refund"
-	Limiter_Reset_FullMethodName     = "/ringfence.limiter.v1.Limiter/Reset"
-	Limiter_Pause_FullMethodName     = "/ringfence.limiter.v1.Limiter/Pause"
-	Limiter_Release_FullMethodName   = "/ringfence.limiter.v1.Limiter/Release"
-	Limiter_Renew_FullMethodName     = "/ringfence.limiter.v1.Limiter/Renew"
-	Limiter_Stream_FullMethodName    = "/ringfence.limiter.v1.Limiter/Stream"
+	Limiter_Allow_FullMethodName      = "/ringfence.limiter.v1.Limiter/Allow"
+	Limiter_AllowAll_FullMethodName   = "/ringfence.limiter.v1.Limiter/AllowAll"
+	Limiter_AllowEach_FullMethodName  = "/ringfence.limiter.v1.Limiter/AllowEach"
+	Limiter_Peek_FullMethodName       = "/ringfence.limiter.v1.Limiter/Peek"
+	Limiter_Settle_FullMethodName     = "/ringfence.limiter.v1.Limiter/Settle"
+	Limiter_Record_FullMethodName     = "/ringfence.limiter.v1.Limiter/Record"
+	Limiter_Refund_FullMethodName     = "/ringfence.limiter.v1.Limiter/Refund"
+	Limiter_Reset_FullMethodName      = "/ringfence.limiter.v1.Limiter/Reset"
+	Limiter_Pause_FullMethodName      = "/ringfence.limiter.v1.Limiter/Pause"
+	Limiter_Release_FullMethodName    = "/ringfence.limiter.v1.Limiter/Release"
+	Limiter_Renew_FullMethodName      = "/ringfence.limiter.v1.Limiter/Renew"
+	Limiter_Usage_FullMethodName      = "/ringfence.limiter.v1.Limiter/Usage"
+	Limiter_Override_FullMethodName   = "/ringfence.limiter.v1.Limiter/Override"
+	Limiter_Block_FullMethodName      = "/ringfence.limiter.v1.Limiter/Block"
+	Limiter_Exceptions_FullMethodName = "/ringfence.limiter.v1.Limiter/Exceptions"
+	Limiter_Stream_FullMethodName     = "/ringfence.limiter.v1.Limiter/Stream"
 )
 
 // LimiterClient is the client API for Limiter service.
@@ -69,12 +73,21 @@ type LimiterClient interface {
 	Refund(ctx context.Context, in *Request, opts ...grpc.CallOption) (*Decision, error)
 	// Makes the key's limits whole. Needs the admin token, if there is one.
 	Reset(ctx context.Context, in *Request, opts ...grpc.CallOption) (*Decision, error)
-	// Denies the key for the request's pause_for. It never shortens a pause.
+	// Denies the key for the request's lasts_for. It never shortens a pause.
 	Pause(ctx context.Context, in *Request, opts ...grpc.CallOption) (*Decision, error)
 	// Frees the slot of the request's lease. Doing so twice is harmless.
 	Release(ctx context.Context, in *Request, opts ...grpc.CallOption) (*Decision, error)
 	// Trades the request's lease for a fresh one.
 	Renew(ctx context.Context, in *Request, opts ...grpc.CallOption) (*Decision, error)
+	// Reports on every limit of a key, and charges nothing.
+	Usage(ctx context.Context, in *Request, opts ...grpc.CallOption) (*KeyUsage, error)
+	// Gives the key the request's limits for its lasts_for, in place of the rule's and of any
+	// in a request. Zero ends that. This and the next two need the admin token, if there is one.
+	Override(ctx context.Context, in *Request, opts ...grpc.CallOption) (*Decision, error)
+	// Denies the key for the request's lasts_for. Zero ends a block, a pause or a lockout.
+	Block(ctx context.Context, in *Request, opts ...grpc.CallOption) (*Decision, error)
+	// Lists overrides and blocks. The request may name a rule, and its key is a prefix.
+	Exceptions(ctx context.Context, in *Request, opts ...grpc.CallOption) (*ExceptionList, error)
 	// Carries any of the calls above, many to a message, which is several times
 	// faster. Answers come in any order. The server sends a message at least four
 	// times a second, empty if need be, so that a client can tell when it is gone.
@@ -199,6 +212,46 @@ func (c *limiterClient) Renew(ctx context.Context, in *Request, opts ...grpc.Cal
 	return out, nil
 }
 
+func (c *limiterClient) Usage(ctx context.Context, in *Request, opts ...grpc.CallOption) (*KeyUsage, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(KeyUsage)
+	err := c.cc.Invoke(ctx, Limiter_Usage_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
+func (c *limiterClient) Override(ctx context.Context, in *Request, opts ...grpc.CallOption) (*Decision, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(Decision)
+	err := c.cc.Invoke(ctx, Limiter_Override_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
+func (c *limiterClient) Block(ctx context.Context, in *Request, opts ...grpc.CallOption) (*Decision, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(Decision)
+	err := c.cc.Invoke(ctx, Limiter_Block_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
+func (c *limiterClient) Exceptions(ctx context.Context, in *Request, opts ...grpc.CallOption) (*ExceptionList, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(ExceptionList)
+	err := c.cc.Invoke(ctx, Limiter_Exceptions_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
 func (c *limiterClient) Stream(ctx context.Context, opts ...grpc.CallOption) (grpc.BidiStreamingClient[Calls, Answers], error) {
 	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
 	stream, err := c.cc.NewStream(ctx, &Limiter_ServiceDesc.Streams[0], Limiter_Stream_FullMethodName, cOpts...)
@@ -246,12 +299,21 @@ type LimiterServer interface {
 	Refund(context.Context, *Request) (*Decision, error)
 	// Makes the key's limits whole. Needs the admin token, if there is one.
 	Reset(context.Context, *Request) (*Decision, error)
-	// Denies the key for the request's pause_for. It never shortens a pause.
+	// Denies the key for the request's lasts_for. It never shortens a pause.
 	Pause(context.Context, *Request) (*Decision, error)
 	// Frees the slot of the request's lease. Doing so twice is harmless.
 	Release(context.Context, *Request) (*Decision, error)
 	// Trades the request's lease for a fresh one.
 	Renew(context.Context, *Request) (*Decision, error)
+	// Reports on every limit of a key, and charges nothing.
+	Usage(context.Context, *Request) (*KeyUsage, error)
+	// Gives the key the request's limits for its lasts_for, in place of the rule's and of any
+	// in a request. Zero ends that. This and the next two need the admin token, if there is one.
+	Override(context.Context, *Request) (*Decision, error)
+	// Denies the key for the request's lasts_for. Zero ends a block, a pause or a lockout.
+	Block(context.Context, *Request) (*Decision, error)
+	// Lists overrides and blocks. The request may name a rule, and its key is a prefix.
+	Exceptions(context.Context, *Request) (*ExceptionList, error)
 	// Carries any of the calls above, many to a message, which is several times
 	// faster. Answers come in any order. The server sends a message at least four
 	// times a second, empty if need be, so that a client can tell when it is gone.
@@ -298,6 +360,18 @@ func (UnimplementedLimiterServer) Release(context.Context, *Request) (*Decision,
 }
 func (UnimplementedLimiterServer) Renew(context.Context, *Request) (*Decision, error) {
 	return nil, status.Error(codes.Unimplemented, "method Renew not implemented")
+}
+func (UnimplementedLimiterServer) Usage(context.Context, *Request) (*KeyUsage, error) {
+	return nil, status.Error(codes.Unimplemented, "method Usage not implemented")
+}
+func (UnimplementedLimiterServer) Override(context.Context, *Request) (*Decision, error) {
+	return nil, status.Error(codes.Unimplemented, "method Override not implemented")
+}
+func (UnimplementedLimiterServer) Block(context.Context, *Request) (*Decision, error) {
+	return nil, status.Error(codes.Unimplemented, "method Block not implemented")
+}
+func (UnimplementedLimiterServer) Exceptions(context.Context, *Request) (*ExceptionList, error) {
+	return nil, status.Error(codes.Unimplemented, "method Exceptions not implemented")
 }
 func (UnimplementedLimiterServer) Stream(grpc.BidiStreamingServer[Calls, Answers]) error {
 	return status.Error(codes.Unimplemented, "method Stream not implemented")
@@ -521,6 +595,78 @@ func _Limiter_Renew_Handler(srv interface{}, ctx context.Context, dec func(inter
 	return interceptor(ctx, in, info, handler)
 }
 
+func _Limiter_Usage_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(Request)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(LimiterServer).Usage(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: Limiter_Usage_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(LimiterServer).Usage(ctx, req.(*Request))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
+func _Limiter_Override_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(Request)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(LimiterServer).Override(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: Limiter_Override_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(LimiterServer).Override(ctx, req.(*Request))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
+func _Limiter_Block_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(Request)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(LimiterServer).Block(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: Limiter_Block_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(LimiterServer).Block(ctx, req.(*Request))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
+func _Limiter_Exceptions_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(Request)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(LimiterServer).Exceptions(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: Limiter_Exceptions_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(LimiterServer).Exceptions(ctx, req.(*Request))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
 func _Limiter_Stream_Handler(srv interface{}, stream grpc.ServerStream) error {
 	return srv.(LimiterServer).Stream(&grpc.GenericServerStream[Calls, Answers]{ServerStream: stream})
 }
@@ -578,6 +724,22 @@ var Limiter_ServiceDesc = grpc.ServiceDesc{
 		{
 			MethodName: "Renew",
 			Handler:    _Limiter_Renew_Handler,
+		},
+		{
+			MethodName: "Usage",
+			Handler:    _Limiter_Usage_Handler,
+		},
+		{
+			MethodName: "Override",
+			Handler:    _Limiter_Override_Handler,
+		},
+		{
+			MethodName: "Block",
+			Handler:    _Limiter_Block_Handler,
+		},
+		{
+			MethodName: "Exceptions",
+			Handler:    _Limiter_Exceptions_Handler,
 		},
 	},
 	Streams: []grpc.StreamDesc{

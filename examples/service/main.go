@@ -117,6 +117,7 @@ func followRules(ctx context.Context, n *node.Node, path string) {
 			err = n.SetRules(loaded)
 		}
 		if err != nil {
+			n.MarkRulesStale()
 			slog.Error("keeping the old rules", "error", err)
 		}
 	})

@@ -2,7 +2,6 @@
 package apiconv
 
 import (
-	"fmt"
 	"slices"
 	"time"
 	"unicode/utf8"
@@ -25,6 +24,8 @@ func Ops() map[limiterv1.Call_Op]window.Op {
 		limiterv1.Call_OP_REFUND: window.Refund, limiterv1.Call_OP_RESET: window.Reset,
 		limiterv1.Call_OP_RELEASE: window.Release, limiterv1.Call_OP_RENEW: window.Renew,
 		limiterv1.Call_OP_SETTLE: window.Settle, limiterv1.Call_OP_PAUSE: window.Pause,
+		limiterv1.Call_OP_USAGE: window.Usage, limiterv1.Call_OP_EXCEPTIONS: window.List,
+		limiterv1.Call_OP_OVERRIDE: window.Override, limiterv1.Call_OP_BLOCK: window.Block,
 	}
 }
 
@@ -43,7 +44,7 @@ func setDuration(field **durationpb.Duration, d time.Duration) {
 func Request(in *limiterv1.Request) (ringfence.Request, error) {
 	req := ringfence.Request{
 		Rule: in.GetRule(), Key: in.GetKey() + string(in.GetRawKey()), Cost: max(in.GetCost(), ringfence.Free+1), Shadow: in.GetShadow(),
-		Reserve: in.GetReserve(), Receipt: in.GetReceipt(), Lease: in.GetLease(), For: in.GetPauseFor().AsDuration(),
+		Reserve: in.GetReserve(), Receipt: in.GetReceipt(), Lease: in.GetLease(), For: in.GetLastsFor().AsDuration(),
 	}
 	if in.GetFree() && req.Cost != 0 {
 		return req, request.Invalid("a request has a cost or is free, not both")
@@ -53,39 +54,23 @@ func Request(in *limiterv1.Request) (ringfence.Request, error) {
 	if in.GetKey() != "" && len(in.GetRawKey()) > 0 {
 		return req, request.Invalid("a request has a key or a raw_key, not both")
 	}
-	if len(in.GetLimits()) > ringfence.MaxLimits {
-		return req, request.Invalid(fmt.Sprintf("%d limits on one key; the most is %d", len(in.GetLimits()), ringfence.MaxLimits))
-	}
-	for _, l := range in.GetLimits() {
-		fields := request.LimitFields{Count: l.GetCount(), Window: l.GetWindow().AsDuration(), Burst: l.GetBurst(), Buckets: int64(l.GetBuckets()), Per: l.GetPer(), Zone: l.GetZone()}
-		if l.GetInFlight() {
-			fields.InFlight, fields.Lease, fields.Count, fields.Window = fields.Count, fields.Window, 0, 0
-		}
-		limit, err := fields.Limit()
-		if err != nil {
-			return req, request.Invalid(err.Error())
-		}
-		req.Limits = append(req.Limits, limit)
-	}
-	return req, nil
+	var err error
+	req.Limits, err = limits(in.GetLimits())
+	return req, err
 }
 
 // SetRequest converts a request that has passed request.Check, into a message that
 // may have been used before.
 func SetRequest(out *limiterv1.Request, req *ringfence.Request) {
 	*out = limiterv1.Request{Rule: req.Rule, Key: req.Key, Cost: req.Cost, Shadow: req.Shadow, Reserve: req.Reserve, Receipt: req.Receipt, Lease: req.Lease}
-	if setDuration(&out.PauseFor, req.For); req.Cost == ringfence.Free {
+	if setDuration(&out.LastsFor, req.For); req.Cost == ringfence.Free {
 		out.Cost, out.Free = 0, true
 	}
 	if !utf8.ValidString(req.Key) {
 		out.Key, out.RawKey = "", []byte(req.Key)
 	}
 	for _, l := range req.Limits {
-		limit := &limiterv1.Limit{Count: l.Count, Burst: l.Burst, Buckets: int32(l.Buckets), InFlight: l.InFlight}
-		if setDuration(&limit.Window, l.Window); l.Per != 0 {
-			limit.Per, limit.Zone = l.Per.String(), l.Zone.String()
-		}
-		out.Limits = append(out.Limits, limit)
+		out.Limits = append(out.Limits, limitProto(l))
 	}
 }
 
@@ -96,6 +81,7 @@ func SetDecisions(out []*limiterv1.Decision, ds ...ringfence.Decision) []*limite
 		d := &ds[i]
 		o.Allowed, o.Limit, o.Remaining, o.Lease, o.Receipt = d.Allowed, d.Limit, d.Remaining, d.Lease, d.Receipt
 		o.Degraded, o.Cause, o.Shadow, o.WouldDeny, o.InFlight = d.Degraded, string(d.Cause), d.Shadow, d.WouldDeny, d.InFlight
+		o.LimitName, o.Blocked = d.LimitName, d.Blocked
 		setDuration(&o.Window, d.Window)
 		setDuration(&o.RetryAfter, d.RetryAfter)
 		setDuration(&o.ResetAfter, d.ResetAfter)
@@ -122,5 +108,6 @@ func Decision(d *limiterv1.Decision) ringfence.Decision {
 		RetryAfter: d.GetRetryAfter().AsDuration(), ResetAfter: d.GetResetAfter().AsDuration(),
 		Degraded: d.GetDegraded(), Cause: ringfence.Cause(d.GetCause()), Shadow: d.GetShadow(), WouldDeny: d.GetWouldDeny(),
 		InFlight: d.GetInFlight(), Lease: d.GetLease(), LeaseFor: d.GetLeaseFor().AsDuration(), Receipt: d.GetReceipt(),
+		LimitName: d.GetLimitName(), Blocked: d.GetBlocked(),
 	}
 }

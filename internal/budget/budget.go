@@ -107,7 +107,7 @@ func short(most int64) int64 { return most / 3 * 2 }
 // Refuses reports whether a query must go uncounted. The key is new if neither table has it.
 func (b *Budget) Refuses(q *window.Query, shadow bool, table, other *window.Table) bool {
 	total, most := b.total.Load(), b.most.Load()
-	if total < most/2 || q.Op.Traits().Frees || q.Op == window.Renew {
+	if total < most/2 || q.Op.Traits().Amends && q.Op != window.Pause {
 		return false
 	}
 	isNew := !table.Has(q.Rule, q.Key) && (other == nil || !other.Has(q.Rule, q.Key))

@@ -15,7 +15,7 @@ func (c *State) MayHaveCredit() bool { return c.loans.Load() > 0 }
 
 // spendable leaves out a call that needs more than a yes from the owner.
 func spendable(q *window.Query, by *behalf.Step) bool {
-	return (q.Op == window.Take && !q.Reserve || q.Op == window.Peek && q.Glance) && by.Turn.Age == 0 && !by.Origin.Repeated && q.Lendable()
+	return (q.Op == window.Take && (!q.Reserve || q.Tentative) || q.Op == window.Peek && q.Glance) && by.Turn.Age == 0 && !by.Origin.Repeated && q.Lendable()
 }
 
 func (cr *credit) covers(now peer.Now, q *window.Query) bool {
@@ -37,11 +37,11 @@ func (c *State) Spend(v *window.Verdict, now peer.Now, q *window.Query, by *beha
 		if cr.used.add(now.Timers, q.Cost); by.Origin.Client != 0 {
 			cr.origins.Add(&by.Origin)
 		}
-		if cr.spending.Add(after, q.Cost); q.Revocable {
-			v.Receipt = cr.loan.Receipt(after, q.Cost)
+		if cr.spending.Add(after, q.Cost); q.Revocable || q.Tentative {
+			v.Receipt = cr.loan.Receipt(now.Windows-cr.arrivedAt, q.Cost)
 		}
 	}
-	v.Allowed, v.Tightest, v.Remaining, v.ResetAfter = true, cr.tightest, max(0, cr.remaining), cr.resetAfter
+	v.Allowed, v.FromCredit, v.Tightest, v.Remaining, v.ResetAfter = true, true, cr.tightest, max(0, cr.remaining), cr.resetAfter
 	cr.spends = max(1, cr.spends+1)
 	return cr.spends
 }
@@ -106,7 +106,7 @@ func (c *State) endBorrowing(st *peer.Step, call *Call, res *peer.Result) {
 	}
 	cr.open, cr.loan, cr.left, cr.askedAt, cr.terms = true, loan, loan.Amount, call.madeAt, window.Digest(q.Limits)
 	cr.remaining, cr.resetAfter, cr.tightest, cr.query.Limits = res.Remaining, res.ResetAfter, res.Tightest, q.Limits
-	c.credits.due[position] = call.madeAt.Timers + repayAfter
+	cr.arrivedAt, c.credits.due[position] = st.Now.Windows, call.madeAt.Timers+repayAfter
 	if c.loans.Add(1); cr.recalled || c.standing.Leaving {
 		c.repay(st, cr.query, c.closeLoan(cr))
 	}

@@ -45,6 +45,7 @@ type credit struct {
 	origins    behalf.Admitted
 	query      window.Query // for repaying
 	loan       window.Loan
+	arrivedAt  window.Micros
 	quietUntil window.Micros
 }
 

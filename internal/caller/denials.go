@@ -44,6 +44,9 @@ func (d *denial) answers(now peer.Now, q *window.Query, turn *behalf.Turn) bool 
 	if turn.Room == 0 && d.forWaiters || turn.Room != 0 && (turn.Age > 0 || d.verdict.RetryAfter-(now.Windows-d.heardAt) < turn.Patience) {
 		return false
 	}
+	if q.For > 0 && !d.verdict.Paused { // this call is to lock the key out
+		return false
+	}
 	return d.key == q.Key && d.rule == q.Rule && slices.EqualFunc(d.limits, q.Limits, func(a, b window.Limit) bool { return a.SameRule(b) && a.Name == b.Name })
 }
 
@@ -69,7 +72,7 @@ func (c *State) Repeat(v *window.Verdict, now peer.Now, q *window.Query, turn *b
 // learn times a denial from when the call was made: the owner decided no earlier.
 func (c *State) learn(now peer.Now, call *Call, res *peer.Result) {
 	ds, q := &c.denials, &call.Query
-	if q.Op == window.Repay {
+	if q.Op == window.Repay || q.Op == window.Usage || q.Op == window.List || res.Outdated {
 		return
 	}
 	frees := q.Op != window.Take && q.Op.Traits().Frees
@@ -79,6 +82,9 @@ func (c *State) learn(now peer.Now, call *Call, res *peer.Result) {
 	// A waiter may be denied for those who are ahead of it.
 	if frees || res.Cause == peer.Exact && (res.Allowed || call.Behalf.Turn.Room == 0 && call.id >= ds.trustFrom) {
 		c.Share.Learn(call.madeAt.Windows, q, &res.Verdict, c.Partitions)
+	}
+	if res.Allowed && q.Op == window.Peek { // its caller will expect to pass
+		ds.forget(q)
 	}
 	if res.Allowed || res.Cause != peer.Exact || res.Crowded || !repeatable(q) || call.id < ds.trustFrom || q.Limits[res.Tightest].Kind == window.Slots {
 		return
@@ -94,4 +100,12 @@ func (c *State) learn(now peer.Now, call *Call, res *peer.Result) {
 	}
 	ds.known[i] = denial{q.Rule, q.Key, q.Limits, res.Verdict, now.Windows, until, repeats, call.Behalf.Turn.Room != 0}
 	ds.until.Store(max(ds.until.Load(), int64(until.Timers)))
+}
+
+func (ds *denials) forget(q *window.Query) {
+	for i := range ds.known {
+		if d := &ds.known[i]; d.key == q.Key && d.rule == q.Rule {
+			*d = denial{}
+		}
+	}
 }

@@ -31,6 +31,8 @@ type Fallback struct {
 // is not exact, if it is not.
 func Decide(v *window.Verdict, table *window.Table, b *budget.Budget, now window.Micros, q *window.Query, f Fallback, patch *[]byte) ringfence.Cause {
 	switch {
+	case table.Outdated(v, now, q):
+		return ""
 	case b.Refuses(q, f.Shadow, table, nil):
 		*v = Blind(f.Policy)
 		return ringfence.CauseMemory

@@ -22,6 +22,7 @@ type Share struct {
 func (s *Share) Decide(now window.Micros, q window.Query, f Fallback, shares int64) window.Verdict {
 	// A share is small, and passes its logs on, which no stub would outlast.
 	q.Reserve, q.Revocable = q.Reserve || q.Tentative || q.Revocable && slices.ContainsFunc(q.Limits, window.Limit.IsBucket), false
+	q.For = 0 // a share that is spent is no cause for a lockout
 	judges, whole, policy := q.Op.Traits().Judges, q, f.Policy
 	if v, spent := s.spent.denial(now, &q); spent && judges {
 		return v

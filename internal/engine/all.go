@@ -22,6 +22,9 @@ func (e *Engine) All(ctx context.Context, reqs []ringfence.Request) (ringfence.D
 	if err = cmp.Or(err, e.store.Usable(), ctx.Err()); err != nil {
 		return nil, err
 	}
+	if err := e.checkCosts(ctx, parts); err != nil {
+		return nil, err
+	}
 	by := cmp.Or(behalf.From(ctx), &behalf.Call{})
 	for i := range parts {
 		parts[i].OnBehalf(by, i)
@@ -77,11 +80,8 @@ func (e *Engine) chargeInTurn(ctx context.Context, parts []Call, ds ringfence.De
 	for turn, i := range order {
 		p := &parts[i]
 		p.Query.Op, p.Query.Reserve = window.Take, p.wantsReceipt
-		// A receipt that stays open is a bit in a log, but costs a token bucket memory and time.
-		if mayRollBack := turn < len(order)-1; mayRollBack && slices.ContainsFunc(p.Query.Limits, window.Limit.IsBucket) {
-			p.Query.Revocable = true
-		} else if mayRollBack {
-			p.Query.Reserve = true
+		if p.Query.Tentative = false; turn < len(order)-1 && !p.wantsReceipt {
+			p.keepUndoable()
 		}
 		if ds[i], err = e.ask(withoutWaitingTwice(ctx, p), p); err == nil && ds[i].Allowed {
 			continue
@@ -94,6 +94,15 @@ func (e *Engine) chargeInTurn(ctx context.Context, parts []Call, ds ringfence.De
 		return e.peekAll(ctx, parts, ds, []int{i}, false)
 	}
 	return nil
+}
+
+// keepUndoable asks for a receipt. One that stays open is a bit in a log, but would cost a token bucket memory and time.
+func (c *Call) keepUndoable() {
+	if c.Query.Tentative = true; slices.ContainsFunc(c.Query.Limits, window.Limit.IsBucket) {
+		c.Query.Revocable = true
+	} else {
+		c.Query.Reserve = true
+	}
 }
 
 // takeParts reuses the memory of an earlier check, since calls are large.
@@ -111,14 +120,31 @@ func (e *Engine) resolveAll(parts []Call, reqs []ringfence.Request) error {
 	rules := e.rules.Load()
 	for i := range reqs {
 		req := &reqs[i]
-		if err := rules.resolve(&parts[i], window.Take, req, e.wall); err != nil && len(reqs) == 1 {
-			return err
-		} else if err != nil {
-			return fmt.Errorf("request %d: %w", i+1, err)
+		if err := e.resolve(&parts[i], rules, window.Take, req); err != nil {
+			return ofRequest(i, parts, err)
 		}
 		for j := range i {
 			if reqs[j].Key == req.Key && reqs[j].Rule == req.Rule {
 				return request.Invalid(fmt.Sprintf("requests %d and %d have the same rule and key; add up their costs", j+1, i+1))
+			}
+		}
+	}
+	return nil
+}
+
+func ofRequest(i int, parts []Call, err error) error {
+	if len(parts) == 1 {
+		return err
+	}
+	return fmt.Errorf("request %d: %w", i+1, err)
+}
+
+// checkCosts refuses a cost above its limit before anything is charged, unless the key turns out to have an override.
+func (e *Engine) checkCosts(ctx context.Context, parts []Call) error {
+	for i := range parts {
+		for p := &parts[i]; p.lookingOnly; {
+			if err := e.store.Decide(ctx, p); err != nil || !e.Again(p) {
+				return cmp.Or(err, ofRequest(i, parts, p.refusal))
 			}
 		}
 	}
@@ -143,10 +169,10 @@ func (e *Engine) undo(ctx context.Context, parts []Call, charged []int) {
 	request.Together(len(charged), func(i int) {
 		if p := &parts[charged[i]]; p.Receipt != "" {
 			op := window.Revoke
-			if p.Query.Reserve {
+			if p.Query.Reserve && !p.FromCredit {
 				op = window.Undo
 			}
-			undo := Call{Rule: p.Rule, Query: p.Query.TakingBack(op, p.Receipt), Behalf: behalf.Step{Origin: p.Behalf.Origin}}
+			undo := Call{Rule: p.Rule, Fallback: p.Fallback, Query: p.Query.TakingBack(op, p.Receipt), Behalf: behalf.Step{Origin: p.Behalf.Origin}}
 			undo.Behalf.Origin.Voids = true
 			_ = e.store.Decide(context.WithoutCancel(ctx), &undo)
 		}
@@ -164,10 +190,7 @@ func withoutWaitingTwice(ctx context.Context, p *Call) context.Context {
 }
 
 func (e *Engine) ask(ctx context.Context, c *Call) (d ringfence.Decision, err error) {
-	if !c.Unlimited() {
-		err = e.store.Decide(ctx, c)
-	}
-	if err == nil {
+	if err = e.decide(ctx, c); err == nil {
 		err = c.report(&d)
 	}
 	return d, err

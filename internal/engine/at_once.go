@@ -20,7 +20,7 @@ func (e *Engine) chargeAtOnce(ctx context.Context, parts []Call, ds ringfence.De
 	order, remote := make([]*Call, len(parts)), 0
 	for i := range parts {
 		p := &parts[i]
-		if order[i] = p; !p.Unlimited() && !e.store.HasCredit(p) {
+		if order[i] = p; !e.store.HasCredit(p) {
 			order[i], order[remote], remote = order[remote], p, remote+1
 		}
 	}
@@ -31,21 +31,18 @@ func (e *Engine) chargeAtOnce(ctx context.Context, parts []Call, ds ringfence.De
 		defer e.scarcity.release(order[:remote])
 	}
 	for i, p := range order {
-		p.Query.Tentative = i < len(order)-1 || remote == len(order)
-		p.Query.Revocable = p.Query.Revocable || p.Query.Tentative && !p.Query.Reserve
+		if !p.wantsReceipt && (i < len(order)-1 || remote == len(order)) {
+			p.keepUndoable()
+		}
 	}
 	decided := remote
-	if remote > 0 {
-		e.store.DecideAll(ctx, order[:remote])
-	}
+	e.decideAll(ctx, order[:remote])
 	for _, p := range order[:remote] {
 		err = cmp.Or(err, p.Err)
 	}
 	for passing := !slices.ContainsFunc(order[:remote], (*Call).stops); err == nil && passing && decided < len(order); decided++ {
-		if p := order[decided]; !p.Unlimited() {
-			err = e.store.Decide(ctx, p)
-			passing = !p.stops()
-		}
+		err = e.decide(ctx, order[decided])
+		passing = !order[decided].stops()
 	}
 	var charged, denied []int
 	for i := range parts {
@@ -59,7 +56,7 @@ func (e *Engine) chargeAtOnce(ctx context.Context, parts []Call, ds ringfence.De
 		return true, nil
 	}
 	for i := range parts {
-		if parts[i].Allowed {
+		if parts[i].Allowed && !parts[i].lookingOnly {
 			charged = append(charged, i)
 		}
 	}
@@ -70,7 +67,7 @@ func (e *Engine) chargeAtOnce(ctx context.Context, parts []Call, ds ringfence.De
 }
 
 // stops reports whether the answer keeps the other parts from passing.
-func (c *Call) stops() bool { return !c.Allowed && !c.Rule.Shadow && !c.Unlimited() }
+func (c *Call) stops() bool { return c.refusal != nil || !c.Allowed && !c.Rule.Shadow }
 
 const (
 	scarcitySlots = 1 << 12
@@ -131,7 +128,7 @@ func (s *scarcity) release(calls []*Call) {
 }
 
 func (s *scarcity) note(wall func() time.Time, c *Call, d *ringfence.Decision) {
-	if !c.Unlimited() && !d.Shadow && (!d.Allowed || d.Degraded || d.Remaining <= d.Limit/4) {
+	if !d.Shadow && (!d.Allowed || d.Degraded || d.Remaining <= d.Limit/4) {
 		slot, tag := s.slotOf(c)
 		slot.until.Store(tag | uint64(max(0, wall().Add(scarceFor+d.RetryAfter).Unix())))
 	}

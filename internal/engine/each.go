@@ -31,11 +31,11 @@ func (e *Engine) Each(ctx context.Context, reqs []ringfence.Request) []ringfence
 	for _, round := range Rounds(reqs) {
 		asked = asked[:0]
 		for _, i := range round {
-			if parts[i].Err = e.Prepare(ctx, &parts[i], window.Take, &reqs[i]); parts[i].Err == nil && !parts[i].Unlimited() {
+			if parts[i].Err = e.Prepare(ctx, &parts[i], window.Take, &reqs[i]); parts[i].Err == nil {
 				asked = append(asked, &parts[i])
 			}
 		}
-		e.store.DecideAll(ctx, asked)
+		e.decideAll(ctx, asked)
 		for _, i := range round {
 			if outcomes[i].Err = parts[i].Err; parts[i].Err == nil {
 				outcomes[i].Err = e.Conclude(ctx, &outcomes[i].Decision, &parts[i], &reqs[i])

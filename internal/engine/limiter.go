@@ -13,18 +13,26 @@ type Backend interface {
 	Do(ctx context.Context, op window.Op, req ringfence.Request) (ringfence.Decision, error)
 	All(ctx context.Context, reqs []ringfence.Request) (ringfence.Decisions, error)
 	Each(ctx context.Context, reqs []ringfence.Request) []ringfence.Outcome
+	Inspector
+}
+
+// An Inspector has the calls of an Admin that give no Decision.
+type Inspector interface {
+	Usage(ctx context.Context, req ringfence.Request) (ringfence.Usage, error)
+	Exceptions(ctx context.Context, req ringfence.Request) (ringfence.Exceptions, error)
 }
 
 type limiter struct {
 	request.Singles
+	Inspector
 	backend Backend
 	room    *room
 }
 
 // NewLimiter builds a whole Limiter on a backend. Its waiters fail with ErrClosed once
 // closed is closed. Their tries come to All, with a behalf.Try in the context.
-func NewLimiter(backend Backend, closed <-chan struct{}) ringfence.Limiter {
-	l := &limiter{backend: backend, room: newRoom(closed)}
+func NewLimiter(backend Backend, closed <-chan struct{}) request.FullLimiter {
+	l := &limiter{Inspector: backend, backend: backend, room: newRoom(closed)}
 	l.Singles = l.do
 	return l
 }

@@ -32,7 +32,7 @@ func (silentBackup) Decide(ctx context.Context, c *engine.Call) error {
 
 func TestSeveralChargesLeaveTimeForTheAnswer(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		engine, err := engine.NewEngine(nil, nil, silentBackup{})
+		engine, err := engine.NewEngine(nil, nil, nil, silentBackup{})
 		require.NoError(t, err)
 		ctx, cancel := context.WithTimeout(t.Context(), 24*time.Millisecond)
 		defer cancel()
@@ -48,3 +48,7 @@ func (s silentBackup) DecideAll(ctx context.Context, calls []*engine.Call) {
 }
 
 func (silentBackup) HasCredit(*engine.Call) bool { return false }
+
+func (silentBackup) List(context.Context, string, string) ([]window.Exception, bool, error) {
+	return nil, false, nil
+}

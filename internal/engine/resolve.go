@@ -1,6 +1,7 @@
 package engine
 
 import (
+	"cmp"
 	"encoding/base64"
 	"fmt"
 	"time"
@@ -11,7 +12,7 @@ import (
 )
 
 // resolve checks a request, and fills in the call's rule and query. Errors never quote the key.
-func (s *Set) resolve(c *Call, op window.Op, req *ringfence.Request, wall func() time.Time) error {
+func (e *Engine) resolve(c *Call, s *Set, op window.Op, req *ringfence.Request) error {
 	rule := s.byName[req.Rule]
 	if rule == nil {
 		if err := request.CheckRuleName(req.Rule); err != nil {
@@ -26,30 +27,52 @@ func (s *Set) resolve(c *Call, op window.Op, req *ringfence.Request, wall func()
 	}
 	if req.Shadow && !rule.Shadow {
 		watching := *rule
-		watching.Shadow, rule = true, &watching
+		watching.Shadow, watching.blockFor, rule = true, 0, &watching
 	}
-	ls := &rule.limits
-	if len(req.Limits) > 0 || rule.overrides != nil {
-		ls = new(rule.limitsFor(req))
-	}
-	if ls.converted == nil {
-		return request.Invalid(fmt.Sprintf("rule %q has no limits, and the request gives none", req.Rule))
+	if c.usual = rule.limits; len(req.Limits) > 0 || rule.overrides != nil {
+		c.usual = rule.limitsFor(req)
 	}
 	q := &c.Query
-	c.Rule, q.Op, q.Rule, q.Key, q.Cost, q.Limits = rule, op, req.Rule, req.Key, request.CostOf(req), ls.converted
-	if ls.dated != nil {
-		q.Limits = ls.on(wall())
+	c.Rule, c.op, c.cost, q.Rule, q.Key = rule, op, request.CostOf(req), req.Rule, req.Key
+	if c.usual == nil && (op == window.Block || op == window.Override || op == window.Usage) {
+		c.usual = s.unlimited
+	} else if c.usual == nil {
+		return request.Invalid(fmt.Sprintf("rule %q has no limits, and the request gives none", req.Rule))
 	}
-	switch op {
-	case window.Take:
-		q.Reserve, c.wantsReceipt = req.Reserve, req.Reserve
+	if op == window.Take {
+		q.Reserve, c.wantsReceipt, q.For = req.Reserve, req.Reserve, rule.blockFor
+	} else if err := c.readArguments(req); err != nil {
+		return err
+	}
+	if c.cost > ringfence.MaxCount {
+		return costTooHigh(req.Rule, c.cost, ringfence.MaxCount)
+	}
+	if q.Op = c.op; op == window.Override {
+		c.putUnder(&overridden{text: q.Override, limits: c.usual}, e.wall)
+	} else {
+		c.putUnder(e.overrides.find(q, e.wall), e.wall)
+	}
+	return nil
+}
+
+// readArguments takes what only some operations have.
+func (c *Call) readArguments(req *ringfence.Request) error {
+	switch q := &c.Query; c.op {
 	case window.Settle:
-		if q.Cost = max(req.Cost, 0); q.Cost <= ringfence.MaxCount {
-			return unseal(q, req.Receipt)
-		}
+		err := unseal(q, req.Receipt)
+		c.op, c.cost = q.Op, max(req.Cost, 0)
+		return err
 	case window.Pause:
 		if q.For = window.Span(req.For); req.For < ringfence.MinWindow || req.For > ringfence.MaxWindow {
 			return request.Invalid("a pause must last from 1ms to 366d")
+		}
+	case window.Block, window.Override:
+		if q.For = window.Span(req.For); req.For != 0 && req.For < ringfence.MinWindow || req.For > ringfence.MaxWindow {
+			return request.Invalid(fmt.Sprintf("the time of this %s must be from 1ms to 366d, or zero to end it", c.op))
+		} else if c.op == window.Override && req.For > 0 && len(req.Limits) == 0 {
+			return request.Invalid("an override needs limits")
+		} else if c.op == window.Override && req.For > 0 {
+			q.Override = encodeLimits(req.Limits)
 		}
 	case window.Release, window.Renew:
 		receipt, err := base64.RawURLEncoding.DecodeString(req.Lease)
@@ -60,10 +83,10 @@ func (s *Set) resolve(c *Call, op window.Op, req *ringfence.Request, wall func()
 		q.OnlyNamed = len(req.Limits) > 0
 	default:
 	}
-	return c.checkCost()
+	return nil
 }
 
-func (r *Rule) limitsFor(req *ringfence.Request) limits {
+func (r *Rule) limitsFor(req *ringfence.Request) *limits {
 	if len(req.Limits) > 0 {
 		return convert(req.Limits)
 	} else if override, ok := r.overrides.find(req.Key); ok {
@@ -72,50 +95,36 @@ func (r *Rule) limitsFor(req *ringfence.Request) limits {
 	return r.limits
 }
 
-func (c *Call) checkCost() error {
+// putUnder sets the query's limits: those of an override, or the usual ones if it is nil. A cost
+// that they could never admit is an error, but only the store knows that there are no others.
+// So the query then merely looks.
+func (c *Call) putUnder(o *overridden, wall func() time.Time) {
 	q := &c.Query
-	if q.Cost > ringfence.MaxCount {
-		return costTooHigh(q, ringfence.MaxCount)
+	if c.inForce, q.Override = c.usual, ""; o != nil {
+		c.inForce, q.Override = o.limits, o.text
 	}
-	for i := range q.Limits {
+	if q.Limits, q.Cost, c.Fallback = c.inForce.converted, c.cost, c.Rule.Fallback; c.inForce.dated {
+		q.Limits = c.inForce.on(wall())
+	} else if c.unlimited() {
+		q.Cost, c.Fallback.Policy = min(c.cost, 1), ringfence.Allow
+	}
+	if c.lookingOnly {
+		q.Op, q.Reserve, c.lookingOnly = c.op, c.wantsReceipt, false
+	}
+	c.refusal = nil
+	for i := 0; q.Cost > 1 && i < len(q.Limits); i++ {
 		// A shadow rule must not fail a call that it is only watching.
-		if most := q.Limits[i].Capacity(); q.Cost > most && !c.Rule.Shadow && q.Op.Traits().Judges {
-			return costTooHigh(q, most)
+		if most := q.Limits[i].Capacity(); q.Cost > most && !c.Rule.Shadow && c.op.Traits().Judges {
+			c.refusal, c.lookingOnly = cmp.Or(c.refusal, costTooHigh(q.Rule, q.Cost, most)), true
 		}
 	}
-	return nil
+	if c.lookingOnly {
+		q.Op, q.Reserve, q.Glance, q.Cost = window.Peek, false, true, 1
+	}
 }
 
-func costTooHigh(q *window.Query, limit int64) error {
-	return fmt.Errorf("%w: rule %q: %w (%d > %d)", ringfence.ErrInvalidRequest, q.Rule, ringfence.ErrCostTooHigh, q.Cost, limit)
-}
+func (c *Call) unlimited() bool { return len(c.inForce.given) == 0 }
 
-// report fills in a zero Decision with the call's answer.
-func (c *Call) report(d *ringfence.Decision) error {
-	if q := &c.Query; q.Op == window.Take && (c.Allowed || c.Rule.Shadow || c.Unlimited()) {
-		if c.wantsReceipt {
-			d.Receipt = seal(window.Settle, q, c.Receipt)
-		} else if c.wantsRevocable && c.Receipt != "" {
-			d.Receipt = seal(window.Revoke, q, c.Receipt)
-		}
-	}
-	if c.Unlimited() {
-		d.Allowed, d.Limit, d.Remaining = true, ringfence.Unlimited, ringfence.Unlimited
-		return nil
-	} else if c.Crowded {
-		return request.Invalid(fmt.Sprintf("the key is counted over %d different windows already", window.MaxWindows))
-	}
-	l := &c.Query.Limits[c.Tightest]
-	d.Allowed, d.Limit, d.Window, d.Remaining = c.Allowed, l.Capacity(), l.Length().Duration(), c.Remaining
-	d.RetryAfter, d.ResetAfter = c.RetryAfter.Duration(), c.ResetAfter.Duration()
-	d.Degraded, d.Cause, d.Shadow, d.InFlight = c.Cause != "", c.Cause, c.Rule.Shadow, l.Kind == window.Slots && !c.Paused
-	for i := 0; c.Receipt != "" && i < len(c.Query.Limits); i++ {
-		if l := &c.Query.Limits[i]; l.Kind == window.Slots {
-			d.Lease, d.LeaseFor = base64.RawURLEncoding.EncodeToString([]byte(c.Receipt)), l.Window.Duration()
-		}
-	}
-	if d.Shadow && !d.Allowed {
-		d.Allowed, d.WouldDeny, d.RetryAfter = true, true, 0
-	}
-	return nil
+func costTooHigh(rule string, cost, limit int64) error {
+	return fmt.Errorf("%w: rule %q: %w (%d > %d)", ringfence.ErrInvalidRequest, rule, ringfence.ErrCostTooHigh, cost, limit)
 }

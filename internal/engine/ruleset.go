@@ -17,6 +17,8 @@ import (
 type Set struct {
 	byName     map[string]*Rule
 	undeclared *Rule
+	unlimited  *limits
+	described  ringfence.RuleSet
 }
 
 // A Rule is a ringfence.Rule made ready for look-ups.
@@ -26,14 +28,15 @@ type Rule struct {
 	degraded.Fallback
 
 	counters  *counters
-	limits    limits
-	overrides *overrides[limits] // one without limits is unlimited
+	limits    *limits // nil if requests bring them
+	overrides *overrides[*limits]
+	blockFor  window.Micros
 }
 
 // next checks the rules and copies them, with the counters that this set has for them.
 func (s *Set) next(rules []ringfence.Rule) (*Set, error) {
 	before := s.byName
-	s = &Set{byName: make(map[string]*Rule, len(rules)), undeclared: s.undeclared}
+	s = &Set{byName: make(map[string]*Rule, len(rules)), undeclared: s.undeclared, unlimited: s.unlimited}
 	for _, r := range rules {
 		if err := r.Validate(); err != nil {
 			return nil, err
@@ -46,6 +49,7 @@ func (s *Set) next(rules []ringfence.Rule) (*Set, error) {
 			s.byName[r.Name].counters = old.counters
 		}
 	}
+	s.described = describe(rules)
 	return s, nil
 }
 
@@ -53,11 +57,11 @@ func compile(r ringfence.Rule) *Rule {
 	c := &Rule{
 		Name: r.Name, Local: r.Scope == ringfence.Local,
 		Fallback: degraded.Fallback{Policy: r.OnDegraded, Shadow: r.Shadow, AcceptLossAfter: window.Span(r.AcceptLossAfter)},
-		limits:   convert(r.Limits), counters: newCounters(),
-		overrides: compileOverrides(r.Overrides, func(o ringfence.Override) limits { return convert(o.Limits) }),
+		limits:   convert(r.Limits), counters: newCounters(), blockFor: window.Span(r.BlockFor),
+		overrides: compileOverrides(r.Overrides, func(o ringfence.Override) *limits { return convert(o.Limits) }),
 	}
 	if len(r.Limits) == 0 {
-		c.limits = limits{} // unlike an override without any, this does not mean unlimited
+		c.limits = nil // unlike an override without any, this does not mean unlimited
 	}
 	return c
 }
@@ -70,7 +74,7 @@ func LongestReach(r ringfence.Rule) (longest window.Micros) {
 		return window.Span(ringfence.MaxWindow)
 	}
 	for _, o := range append(slices.Clip(r.Overrides), ringfence.Override{Limits: r.Limits}) {
-		for i, l := range convert(o.Limits).converted {
+		for i, l := range convert(o.Limits).converted[:len(o.Limits)] {
 			if longest = max(longest, l.Length()); o.Limits[i].Per != 0 {
 				longest = max(longest, window.Span(32*24*time.Hour))
 			}

@@ -52,7 +52,7 @@ func onBoth(t *testing.T, test func(t *testing.T, store ringfence.Limiter)) {
 	})
 	t.Run("unordered", func(t *testing.T) {
 		synctest.Test(t, func(t *testing.T) {
-			e, err := engine.NewEngine(nil, nil, &unordered{table: window.NewTable(0)})
+			e, err := engine.NewEngine(nil, nil, nil, &unordered{table: window.NewTable(0)})
 			require.NoError(t, err)
 			test(t, engine.NewLimiter(e, nil))
 		})
@@ -339,4 +339,8 @@ func TestWaitThatEndsInADenialIsNoErrorToAnObserver(t *testing.T) {
 	require.NoError(t, seen.last.Err)
 	assert.False(t, ds.Allowed())
 	assert.Equal(t, ds[0], seen.last.Decision)
+}
+
+func (*unordered) List(context.Context, string, string) ([]window.Exception, bool, error) {
+	return nil, false, nil
 }

@@ -4,7 +4,6 @@ package guard
 import (
 	"context"
 	"errors"
-	"slices"
 
 	"github.com/ringfence-go/ringfence"
 	"github.com/ringfence-go/ringfence/internal/request"
@@ -24,19 +23,6 @@ func KeepSlots(ctx context.Context, l ringfence.Limiter, reqs []ringfence.Reques
 // Unreachable reports whether an error is the limiter's fault, not the caller's.
 func Unreachable(err error) bool {
 	return !errors.Is(err, ringfence.ErrInvalidRequest) && !errors.Is(err, ringfence.ErrUnknownRule) && !errors.Is(err, request.ErrAccess)
-}
-
-// Distinct joins requests that have the same rule and key, at the highest of their costs.
-func Distinct(reqs []ringfence.Request) []ringfence.Request {
-	distinct := reqs[:0]
-	for _, req := range reqs {
-		if i := slices.IndexFunc(distinct, func(r ringfence.Request) bool { return r.Rule == req.Rule && r.Key == req.Key }); i >= 0 {
-			distinct[i].Cost = max(distinct[i].Cost, req.Cost) // Free is the lowest
-		} else {
-			distinct = append(distinct, req)
-		}
-	}
-	return distinct
 }
 
 // DegradedHeader has the cause of a DoubtfulDenial.

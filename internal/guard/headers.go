@@ -1,8 +1,10 @@
 package guard
 
 import (
+	"bytes"
 	"fmt"
 	"net/http"
+	"slices"
 	"strconv"
 	"strings"
 	"time"
@@ -32,17 +34,20 @@ func effectiveWindow(d ringfence.Decision) int64 {
 // header fields has them, with an item per rule. The X-RateLimit fields and
 // Retry-After describe the tightest. Keys appear in none.
 func SetHeaders(h http.Header, reqs []ringfence.Request, ds ringfence.Decisions) {
-	var policies, limits []string
+	policies, limits := make([]byte, 0, 128), make([]byte, 0, 128)
 	for i, d := range ds {
 		if !enforced(d) {
 			continue
+		} else if len(policies) > 0 {
+			policies, limits = append(policies, ", "...), append(limits, ", "...)
 		}
-		name, window, rest := quote(reqs[i].Rule), fmt.Sprintf(";w=%d", seconds(d.Window)), fmt.Sprintf(";w=%d", max(1, effectiveWindow(d)))
-		if d.InFlight {
-			window, rest = `;qu="concurrent-requests"`, ""
+		name := policyName(reqs[i].Rule, d.LimitName, policies, h["Ratelimit-Policy"])
+		policies = appendParameter(append(policies, name...), ";q=", d.Limit)
+		if limits = appendParameter(append(limits, name...), ";a=", d.Remaining); d.InFlight {
+			policies = append(policies, `;qu="concurrent-requests"`...)
+		} else {
+			policies, limits = appendParameter(policies, ";w=", seconds(d.Window)), appendParameter(limits, ";w=", max(1, effectiveWindow(d)))
 		}
-		policies = append(policies, fmt.Sprintf("%s;q=%d%s", name, min(d.Limit, maxInteger), window))
-		limits = append(limits, fmt.Sprintf("%s;a=%d%s", name, min(d.Remaining, maxInteger), rest))
 	}
 	d := ds.Tightest()
 	if !d.Allowed {
@@ -52,12 +57,29 @@ func SetHeaders(h http.Header, reqs []ringfence.Request, ds ringfence.Decisions)
 		h.Set(DegradedHeader, string(cause))
 	}
 	if enforced(d) {
-		h.Add("RateLimit-Policy", strings.Join(policies, ", "))
-		h.Add("RateLimit", strings.Join(limits, ", "))
-		h.Set("X-RateLimit-Limit", strconv.FormatInt(d.Limit, 10))
-		h.Set("X-RateLimit-Remaining", strconv.FormatInt(d.Remaining, 10))
-		h.Set("X-RateLimit-Reset", strconv.FormatInt(effectiveWindow(d), 10))
+		// The names are as net/http spells them, which spares it the work.
+		h.Add("Ratelimit-Policy", string(policies))
+		h.Add("Ratelimit", string(limits))
+		h.Set("X-Ratelimit-Limit", strconv.FormatInt(d.Limit, 10))
+		h.Set("X-Ratelimit-Remaining", strconv.FormatInt(d.Remaining, 10))
+		h.Set("X-Ratelimit-Reset", strconv.FormatInt(effectiveWindow(d), 10))
 	}
+}
+
+func appendParameter(b []byte, name string, n int64) []byte {
+	return strconv.AppendInt(append(b, name...), min(n, maxInteger), 10)
+}
+
+// policyName is numbered if the header has it already, from this check or from another middleware.
+func policyName(rule, limit string, own []byte, others []string) string {
+	if limit != "" {
+		rule += ":" + limit
+	}
+	name := quote(rule)
+	for n := 2; bytes.Contains(own, []byte(name+";q=")) || slices.ContainsFunc(others, func(o string) bool { return strings.Contains(o, name+";q=") }); n++ {
+		name = quote(rule + "-" + strconv.Itoa(n))
+	}
+	return name
 }
 
 // quote makes a structured field's string, which holds printable ASCII only.

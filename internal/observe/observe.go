@@ -25,6 +25,15 @@ type Observation struct {
 	Err error
 }
 
+// DurationHelp and DurationBuckets are the same for Prometheus and OpenTelemetry, whose
+// histograms are one family where they share a registry.
+const DurationHelp = "How long calls took, by kind of call."
+
+// DurationBuckets are in seconds.
+func DurationBuckets() []float64 {
+	return []float64{25e-6, 100e-6, 250e-6, 1e-3, 2.5e-3, 5e-3, 0.01, 0.02, 0.05, 0.25, 1, 2.5}
+}
+
 // An Observer sees each call start and end.
 type Observer interface {
 	Start(ctx context.Context, call string) context.Context
@@ -104,4 +113,16 @@ func (o observed) WaitAll(ctx context.Context, reqs ...ringfence.Request) (ringf
 
 func (o observed) Wait(ctx context.Context, req ringfence.Request) (ringfence.Decision, error) {
 	return o.one(ctx, "wait", o.inner.Wait, req)
+}
+
+func (o observed) Usage(ctx context.Context, req ringfence.Request) (u ringfence.Usage, err error) {
+	_, err = o.one(ctx, "usage", func(ctx context.Context, req ringfence.Request) (ringfence.Decision, error) {
+		u, err = request.AdminOf(o.inner).Usage(ctx, req)
+		return ringfence.Decision{Allowed: true, Degraded: u.Degraded, Cause: u.Cause}, err
+	}, req)
+	return u, err
+}
+
+func (o observed) Exceptions(ctx context.Context, req ringfence.Request) (ringfence.Exceptions, error) {
+	return request.AdminOf(o.inner).Exceptions(ctx, req)
 }

@@ -198,6 +198,8 @@ const (
 	fieldOrdered
 	fieldPaused
 	fieldLoan
+	fieldOutdated
+	fieldDetail
 )
 
 // Append encodes the result.
@@ -213,6 +215,8 @@ func (res *Result) Append(b *wire.Buffer) {
 	b.TextField(fieldReceipt, res.Receipt)
 	b.Flag(fieldOrdered, res.Ordered)
 	b.Flag(fieldPaused, res.Paused)
+	b.Flag(fieldOutdated, res.Outdated)
+	b.TextField(fieldDetail, res.Detail)
 	b.TextField(fieldLoan, string(res.Loan))
 	b.Close(start)
 }
@@ -233,6 +237,10 @@ func (res *Result) Decode(data []byte) error {
 			res.Ordered = true
 		case fieldPaused:
 			res.Paused = true
+		case fieldOutdated:
+			res.Outdated = true
+		case fieldDetail:
+			res.Detail = string(f.Bytes)
 		case fieldLoan:
 			res.Loan = slices.Clone(f.Bytes)
 		}

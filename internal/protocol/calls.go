@@ -10,6 +10,9 @@ import (
 )
 
 func (c *Core) partitionOf(q *window.Query) *partition {
+	if q.Op == window.List {
+		return c.partitions[q.Cost]
+	}
 	return c.partitions[ring.Partition(q.Rule, q.Key, len(c.partitions))]
 }
 

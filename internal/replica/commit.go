@@ -67,8 +67,8 @@ func (r *State) serve(st *peer.Step, m message, t *peer.Ticket, o peer.Order, tu
 	}
 	traits := q.Op.Traits()
 	memory, id, superseded := r.recents.ofCall(t, st.Now.Timers)
-	// A first try that went through a relay can be overtaken by its repeat.
-	overtaken := t.Via != 0 && id <= memory.highest
+	// A first try that went through a relay, or was parked, can be overtaken by its repeat.
+	overtaken := (t.Via != 0 || m.parked) && id <= memory.highest
 	if superseded {
 		r.refuse(st, t, peer.Unanswered)
 		return nil
@@ -92,8 +92,15 @@ func (r *State) serve(st *peer.Step, m message, t *peer.Ticket, o peer.Order, tu
 	if r.takeRepayment(st, q); len(st.Patch) > 0 && len(r.parked) > 0 && !r.held.HasLoans(st.Now.Windows, q) {
 		defer r.resume(st)
 	}
+	if r.held.Outdated(&res.Verdict, st.Now.Windows, q) {
+		r.passOnRepayment(st, q)
+		st.Patch = st.Patch[:0]
+		r.commit(st, t, &res, keyName{}, false)
+		return nil
+	}
 	if r.awaitsLoans(st, q, t.Origin.Repeated) {
-		r.hold(st, m, q)
+		r.park(m)
+		r.passOnRepayment(st, q)
 		return nil
 	}
 	if q.Op != window.Repay {
@@ -112,7 +119,9 @@ func (r *State) serve(st *peer.Step, m message, t *peer.Ticket, o peer.Order, tu
 	if len(st.Patch) == 0 && !traits.Frees {
 		name = keyName{}
 	}
-	memory.add(id, r.commit(st, t, &res, name, false))
+	if record := r.commit(st, t, &res, name, false); q.Op != window.List {
+		memory.add(id, record)
+	}
 	r.recents.void(t, st.Now.Timers)
 	return nil
 }

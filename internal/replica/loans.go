@@ -100,9 +100,9 @@ func (r *State) endRecalls(now window.Micros) {
 	maps.DeleteFunc(r.recalls, func(_ keyName, rc *recall) bool { return now-rc.neededAt > calmAfterRecall+peer.TickEvery })
 }
 
-// hold keeps a call until loans are back. What it has repaid itself goes to the backup now.
-func (r *State) hold(st *peer.Step, m message, q *window.Query) {
-	if r.park(m); len(st.Patch) > 0 && r.term.Backup != 0 {
+// passOnRepayment sends the backup what a call has repaid, though the call itself is not decided now.
+func (r *State) passOnRepayment(st *peer.Step, q *window.Query) {
+	if len(st.Patch) > 0 && r.term.Backup != 0 {
 		r.commit(st, &peer.Ticket{}, &peer.Result{}, keyName{q.Rule, q.Key}, false)
 	}
 }

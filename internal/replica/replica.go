@@ -52,9 +52,10 @@ type State struct {
 }
 
 type message struct {
-	from peer.ID
-	at   window.Micros
-	data []byte
+	from   peer.ID
+	at     window.Micros
+	data   []byte
+	parked bool
 }
 
 type keyName struct{ rule, key string }
@@ -156,14 +157,14 @@ func (r *State) resume(st *peer.Step) {
 
 func (r *State) park(m message) {
 	if r.parkedBytes < maxParkedBytes {
-		m.data = slices.Clone(m.data)
+		m.data, m.parked = slices.Clone(m.data), true
 		r.parked, r.parkedBytes = append(r.parked, m), r.parkedBytes+len(m.data)
 	}
 }
 
 // Receive keeps no part of data, and passes over a kind that it does not know.
 func (r *State) Receive(st *peer.Step, from peer.ID, data []byte) error {
-	return r.dispatch(st, message{from, st.Now.Timers, data})
+	return r.dispatch(st, message{from: from, at: st.Now.Timers, data: data})
 }
 
 func (r *State) dispatch(st *peer.Step, m message) error {

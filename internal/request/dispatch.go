@@ -14,7 +14,7 @@ import (
 
 // An AsyncLimiter can decide for a remote client with no goroutine waiting, as a node's AllowFunc describes.
 type AsyncLimiter interface {
-	ringfence.Limiter
+	FullLimiter
 	AllowFor(by behalf.Call, req ringfence.Request, deadline time.Time, done func(ringfence.Decision, error))
 }
 
@@ -39,6 +39,10 @@ func Do(ctx context.Context, l ringfence.Limiter, op window.Op, req ringfence.Re
 		return l.Settle(ctx, req)
 	case window.Pause:
 		return l.Pause(ctx, req)
+	case window.Override:
+		return AdminOf(l).Override(ctx, req)
+	case window.Block:
+		return AdminOf(l).Block(ctx, req)
 	default:
 		return ringfence.Decision{}, Invalid("unknown operation")
 	}
@@ -90,6 +94,16 @@ func (do Singles) Settle(ctx context.Context, req ringfence.Request) (ringfence.
 // Pause is the Limiter's.
 func (do Singles) Pause(ctx context.Context, req ringfence.Request) (ringfence.Decision, error) {
 	return do(ctx, window.Pause, req)
+}
+
+// Override is the Admin's.
+func (do Singles) Override(ctx context.Context, req ringfence.Request) (ringfence.Decision, error) {
+	return do(ctx, window.Override, req)
+}
+
+// Block is the Admin's.
+func (do Singles) Block(ctx context.Context, req ringfence.Request) (ringfence.Decision, error) {
+	return do(ctx, window.Block, req)
 }
 
 // Together runs n jobs at once, and waits for them.

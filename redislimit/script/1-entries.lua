@@ -3,30 +3,33 @@
 --
 -- KEYS[1] is a hash with a field of numbers for each log ("L" and its name), each sliding
 -- window ("V" and its length) and each token bucket's receipts ("R" and its name). A log is
--- named s (sliding), f (slots), p (a calendar period), t (a token bucket) or b (a pause), and a number.
+-- named s (sliding), f (slots), p (a calendar period), t (a token bucket), b (a pause) or o (an override, with its text in
+-- "O" and its name), and a number.
 -- KEYS[2] is a sorted set. Every score is 0, so members sort as text. An entry is
 -- "log|time|order|cost|spread", and an open receipt "log.|time|nonce". Times are in microseconds.
 -- KEYS[3], if given, remembers the answer to a remote client's call.
 --
 -- ARGV: op, cost, now (or ""), least time to live in ms, reserve, only named, receipt,
--- nonce, revocable, cost ahead, length of a pause, the client's stream, and then log, capacity, count, window and grain for each limit.
+-- nonce, revocable, cost ahead, length of a pause, the client's stream, a waiter's patience, whether it heeds an override,
+-- the text of the override, and then log, capacity, count, window and grain (or what has passed of a period) for each limit.
 -- In place of a receipt, a record may list "age:cost" for admissions that were made while Redis was down.
--- Returns: status, tightest, remaining, retry after, reset after, receipt.
+-- Returns: status, tightest, remaining, retry after, reset after, receipt, and perhaps a detail.
 
-local DENIED, ALLOWED, CROWDED, PAUSED = 0, 1, 2, 3
-local SLIDING, SLOTS, PAUSE, MAX_WINDOWS, MAX_USED, PAGE = 's0', 'f0', 'b0', 32, 8e15, 128
+local DENIED, ALLOWED, CROWDED, PAUSED, OUTDATED = 0, 1, 2, 3, 4
+local SLIDING, SLOTS, PAUSE, OVERRIDE, MAX_WINDOWS, MAX_USED, PAGE = 's0', 'f0', 'b0', 'o0', 32, 8e15, 128
 
 local metaKey, entriesKey = KEYS[1], KEYS[2]
 local op, cost, now, leastTTL = ARGV[1], tonumber(ARGV[2]), tonumber(ARGV[3]), tonumber(ARGV[4])
 local reserve, onlyNamed, receipt, nonce = ARGV[5] == '1', ARGV[6] == '1', ARGV[7], ARGV[8]
 local revocable, ahead, pauseFor = ARGV[9] == '1', math.min(tonumber(ARGV[10]), MAX_USED), tonumber(ARGV[11])
+local patience, heedsOverride, override = tonumber(ARGV[13]), ARGV[14] == '1', ARGV[15]
 if not now then
   local time = redis.call('TIME')
   now = time[1] * 1e6 + time[2]
 end
 
 local limits = {}
-for i = 13, #ARGV, 5 do
+for i = 16, #ARGV, 5 do
   limits[#limits + 1] = {
     log = ARGV[i], kind = string.sub(ARGV[i], 1, 1),
     capacity = tonumber(ARGV[i + 1]), count = tonumber(ARGV[i + 2]), window = tonumber(ARGV[i + 3]), grain = tonumber(ARGV[i + 4]),

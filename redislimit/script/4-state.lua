@@ -19,7 +19,7 @@ end
 local function forget(log)
   dropRange(log.name)
   dropRange(log.name .. '.')
-  redis.call('HDEL', metaKey, 'L' .. log.name, 'R' .. log.name)
+  redis.call('HDEL', metaKey, 'L' .. log.name, 'R' .. log.name, 'O' .. log.name)
   logs[log.name] = nil
   if log.name ~= SLIDING then return end
   for window in pairs(views) do redis.call('HDEL', metaKey, 'V' .. window) end
@@ -34,6 +34,7 @@ local function save()
       local tail = log.kind == 't' and log.head + timeFor(log.total, log.count, log.every) or log.tail or (walk(log, -1, nil, true)() or {}).time
       log.ends = math.max(log.keepUntil, log.total > 0 and tail and endOf(log, tail) or 0)
       set('L' .. log.name, encode(log, LOG_FIELDS))
+      if log.text then set('O' .. log.name, log.text) end
     end
     if log.changed and log.kind == 't' then
       local open = {}
@@ -92,6 +93,9 @@ local function load()
       decode(text, LOG_FIELDS, logs[name] or newLog(name))
     elseif tag == 'V' then
       views[name] = decode(text, VIEW_FIELDS, {})
+    elseif tag == 'O' then
+      local log = logs[name] or newLog(name)
+      log.text = text
     elseif tag == 'R' then
       local log = logs[name] or newLog(name)
       for id, ends, lowest, part in string.gmatch(text, '(%w+):(%d+):(%-?%d+):(%d+)') do

@@ -283,7 +283,7 @@ func pause(t *trial) {
 		assert.Equal(t, time.Minute, t.exact(t.limiter().Pause(t.Context(), req)).RetryAfter)
 	}
 	t.at(59 * time.Second)
-	assert.Equal(t, ringfence.Decision{Limit: 10, Window: time.Second, RetryAfter: time.Second, ResetAfter: time.Second}, t.spend(1))
+	assert.Equal(t, ringfence.Decision{Limit: 10, Window: time.Second, RetryAfter: time.Second, ResetAfter: time.Second, Blocked: true}, t.spend(1))
 	t.at(time.Minute)
 	assert.Equal(t, 10, t.passes(11, request(1)))
 	slots := ringfence.Request{Key: "k", Limits: Limits("1 in flight"), For: time.Minute}

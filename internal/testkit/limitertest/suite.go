@@ -24,7 +24,7 @@ type System struct {
 func Run(t *testing.T, start func(t *testing.T, clock *Clock) System) {
 	clock := NewClock(Start())
 	system := start(t, clock)
-	for _, c := range slices.Concat(allowCases(), operationCases(), receiptCases(), bucketCases()) {
+	for _, c := range slices.Concat(allowCases(), operationCases(), receiptCases(), bucketCases(), exceptionCases(), billingCases()) {
 		// Whole weeks apart, so that nothing is left of the case before.
 		clock.Set((clock.Elapsed()/(7*day) + 56) * 7 * day)
 		t.Run(c.name, func(t *testing.T) {

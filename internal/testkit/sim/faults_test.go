@@ -27,6 +27,7 @@ func gentleRun(seed uint64) *world {
 	w.startChanging()
 	w.startSettling()
 	w.startBusy()
+	w.startExceptions()
 	w.startLocal()
 	spendRest := w.spendIdleKeys(pick(w, []int{10, 10, 10, 300}))
 	for range 4 {
@@ -52,6 +53,7 @@ func gentleRun(seed uint64) *world {
 	w.checkBusy(5 * sec)
 	w.checkFreeing()
 	w.checkSettling()
+	w.checkExceptions()
 	return w
 }
 
@@ -131,6 +133,7 @@ func wildRun(seed uint64) *world {
 	w.startChanging()
 	w.startSettling()
 	w.startBusy()
+	w.startExceptions()
 	w.startLocal()
 	spendRest := w.spendIdleKeys(pick(w, []int{10, 10, 10, 300}))
 	for range 3 + w.random.IntN(10) {
@@ -150,6 +153,7 @@ func wildRun(seed uint64) *world {
 		w.checkBusy(w.now)
 		w.checkFreeing()
 		w.checkSettling()
+		w.checkExceptions()
 	}
 	w.checkExactAgain()
 	return w

@@ -40,7 +40,7 @@ func TestMissingSafeguardsAreCaught(t *testing.T) {
 			{"caller/borrow.go", "now.Timers-cr.askedAt.Timers < window.LoanLife && now.Windows-cr.askedAt.Windows < window.LoanLife &&", ""},
 		},
 		"the recall of loans": {
-			{"replica/commit.go", "if r.awaitsLoans(st, q) {", "if false {"},
+			{"replica/commit.go", "if r.awaitsLoans(st, q, t.Origin.Repeated) {", "if false {"},
 		},
 		"the lease": {
 			{"replica/commit.go", "(r.term.Backup == 0 || leased)", "true"},

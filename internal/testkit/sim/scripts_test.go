@@ -241,8 +241,8 @@ func TestNodeThatSendsMoreThanOthersKnow(t *testing.T) {
 	w.checkFreeing()
 
 	hourly := hourly(1, ringfence.Share)
-	assert.Equal(t, peer.Unsupported, later.apply(window.Repay+1, hourly, "").Cause)
-	assert.Equal(t, peer.Unsupported, later.apply(window.Take, hourly, "", window.Limit{Kind: window.Tokens + 2, Count: 1, Window: 1}).Cause)
+	assert.Equal(t, peer.Unsupported, later.apply(window.List+1, hourly, "").Cause)
+	assert.Equal(t, peer.Unsupported, later.apply(window.Take, hourly, "", window.Limit{Kind: window.Tokens + 3, Count: 1, Window: 1}).Cause)
 	requireClean(t, w)
 }
 

@@ -64,6 +64,7 @@ type world struct {
 	freeing    freeing
 	changing   changing
 	settling   settling
+	exceptions exceptions
 	busy       busy
 	calmSince  time.Duration // when the faults ended
 

@@ -2,11 +2,13 @@
 package cli
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
 	"io"
 	"regexp"
+	"slices"
 
 	"github.com/ringfence-go/ringfence/internal/version"
 
@@ -27,15 +29,36 @@ type commands struct {
 	Check  checkCommand  `cmd:"" help:"Validate rules files."`
 	Replay replayCommand `cmd:"" help:"Show what a limit would have done to the traffic in an access log."`
 
-	Status statusCommand `cmd:"" group:"remote" help:"Show the members, and whether they have settled."`
-	Top    topCommand    `cmd:"" group:"remote" help:"Watch decisions per rule, and the keys denied most."`
-	Allow  allowCommand  `cmd:"" group:"remote" help:"Spend some of a key's quota."`
-	Peek   peekCommand   `cmd:"" group:"remote" help:"Show what is left of a key's quota."`
-	Reset  resetCommand  `cmd:"" group:"remote" help:"Make a key's quota whole."`
-	Forget forgetCommand `cmd:"" group:"remote" help:"Declare an absent node gone for good."`
-	Drop   dropCommand   `cmd:"" group:"remote" help:"Forget every count of a rule, to free its memory."`
+	Help helpCommand `cmd:"" help:"Show this help, or that of a command."`
+
+	Status statusCommand `cmd:"" group:"cluster" help:"Show the members and the rules, and whether all is well."`
+	Top    topCommand    `cmd:"" group:"cluster" help:"Watch decisions per rule, and the keys denied most."`
+	Forget forgetCommand `cmd:"" group:"cluster" help:"Declare an absent node gone for good."`
+	Drop   dropCommand   `cmd:"" group:"cluster" help:"Forget every count of a rule, to free its memory."`
+
+	Usage      usageCommand      `cmd:"" group:"support" help:"Show every limit of a key under one rule."`
+	Lookup     lookupCommand     `cmd:"" group:"support" help:"Show where a key stands under every rule."`
+	Reset      resetCommand      `cmd:"" group:"support" help:"Make a key's quota whole."`
+	Override   overrideCommand   `cmd:"" group:"support" help:"Give a key other limits for a time."`
+	Block      blockCommand      `cmd:"" group:"support" help:"Deny a key for a time."`
+	Exceptions exceptionsCommand `cmd:"" group:"support" help:"List the overrides and blocks."`
+
+	Allow     allowCommand     `cmd:"" group:"calls" help:"Spend some of a key's quota."`
+	AllowAll  allowAllCommand  `cmd:"" group:"calls" help:"Spend that of several keys, all or none."`
+	AllowEach allowEachCommand `cmd:"" group:"calls" help:"Spend that of several keys, each by itself."`
+	Peek      peekCommand      `cmd:"" group:"calls" help:"Show whether a call would pass."`
+	Record    recordCommand    `cmd:"" group:"calls" help:"Charge a cost, even past the limit."`
+	Refund    refundCommand    `cmd:"" group:"calls" help:"Take a cost off the oldest admissions."`
+	Settle    settleCommand    `cmd:"" group:"calls" help:"Set the true cost of an admission."`
+	Release   releaseCommand   `cmd:"" group:"calls" help:"Free a slot."`
+	Renew     renewCommand     `cmd:"" group:"calls" help:"Extend a slot's lease."`
+	Pause     pauseCommand     `cmd:"" group:"calls" help:"Deny a key for at least a time."`
 
 	Version kong.VersionFlag `help:"Print the version and exit." env:"-"`
+}
+
+type helpCommand struct {
+	Command []string `arg:"" optional:"" help:"The command."`
 }
 
 const description = `Ringfence is an exact, distributed rate limiter that needs no Redis.
@@ -60,14 +83,14 @@ func Run(ctx context.Context, args []string, streams Streams) (code int) {
 	}()
 	parser := kong.Must(&commands{},
 		kong.Name("limiterd"), kong.Description(description), kong.DefaultEnvars("LIMITERD"),
-		kong.Vars{"version": fmt.Sprintf("limiterd %s (peer protocol %d)", version.String(), peer.Version)},
+		kong.Vars{"version": fmt.Sprintf("limiterd %s (peer protocol %d), commit %s", version.String(), peer.Version, cmp.Or(version.Commit(), "unknown"))},
 		kong.Writers(streams.Out, streams.Err), kong.Exit(func(code int) { panic(exit(code)) }),
 		kong.ConfigureHelp(kong.HelpOptions{Compact: true, WrapUpperBound: 110}),
-		kong.Groups{"remote": "On a running cluster:"},
+		kong.Groups{"cluster": "On a running cluster:", "support": "On one key:", "calls": "Calls, as in the APIs:"},
 		kong.BindTo(ctx, (*context.Context)(nil)), kong.Bind(streams),
 	)
-	if len(args) == 0 {
-		args = []string{"--help"}
+	if len(args) == 0 || args[0] == "help" {
+		args = append(slices.Clone(args[min(1, len(args)):]), "--help")
 	}
 	command, err := parser.Parse(args)
 	if err != nil {

@@ -2,7 +2,6 @@ package cli
 
 import (
 	"context"
-	"encoding/json"
 	"fmt"
 )
 
@@ -16,14 +15,8 @@ func (*dropCommand) Help() string {
 }
 
 func (c *dropCommand) Run(ctx context.Context, streams Streams) error {
-	body, err := json.Marshal(c)
-	if err != nil {
-		return err
-	}
-	_, raw, err := fetch[struct{}](ctx, c.Remote, "/v1/drop", body)
-	if err == nil && c.Remote.JSON {
-		fmt.Fprintf(streams.Out, "%s", raw)
-	} else if err == nil {
+	_, printed, err := post[struct{}](ctx, c.Remote, streams, "drop", c)
+	if err == nil && !printed {
 		fmt.Fprintf(streams.Out, "the counts of %q are dropped\n", c.Rule)
 	}
 	return err

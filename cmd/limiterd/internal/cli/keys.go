@@ -2,12 +2,9 @@ package cli
 
 import (
 	"context"
-	"encoding/json"
 	"errors"
 	"fmt"
-	"strings"
 	"time"
-	"unicode/utf8"
 
 	"github.com/ringfence-go/ringfence"
 )
@@ -26,16 +23,23 @@ type keyFlags struct {
 }
 
 type callBody struct {
-	Rule   string   `json:"rule"`
-	Key    string   `json:"key"`
-	Limits []string `json:"limits,omitempty"`
-	Cost   *int64   `json:"cost,omitempty"`
-	WaitMS int64    `json:"wait_ms,omitempty"`
+	Rule    string   `json:"rule"`
+	Key     string   `json:"key"`
+	Limits  []string `json:"limits,omitempty"`
+	Cost    *int64   `json:"cost,omitempty"`
+	WaitMS  int64    `json:"wait_ms,omitempty"`
+	ForMS   *int64   `json:"for_ms,omitempty"`
+	Reserve bool     `json:"reserve,omitempty"`
+	Receipt string   `json:"receipt,omitempty"`
+	Lease   string   `json:"lease,omitempty"`
 }
 
 type decisionBody struct {
 	Allowed, Degraded bool
-	Cause             string
+	Blocked           bool
+	Cause, Error      string
+	Receipt, Lease    string
+	LimitName         string `json:"limit_name"`
 	Limit, Remaining  int64
 	InFlight          bool  `json:"in_flight"`
 	WouldDeny         bool  `json:"would_deny"`
@@ -45,17 +49,21 @@ type decisionBody struct {
 }
 
 func (d decisionBody) String() string {
-	if d.Limit == ringfence.Unlimited {
-		return "unlimited"
-	}
-	wait := func(ms int64) time.Duration { return (time.Duration(ms+99) / 100 * 100) * time.Millisecond }
 	limit := ringfence.Limit{Count: d.Limit, Window: time.Duration(d.WindowMS) * time.Millisecond, InFlight: d.InFlight}
 	text := fmt.Sprintf("%d left of %s", d.Remaining, limit)
+	if d.Limit == ringfence.Unlimited {
+		text = "unlimited"
+	} else if d.LimitName != "" {
+		text += " (" + d.LimitName + ")"
+	}
+	if d.Blocked {
+		text += ", blocked"
+	}
 	if !d.Allowed {
-		text += fmt.Sprintf(", retry in %s", wait(d.RetryAfterMS))
+		text += ", retry in " + roughly(d.RetryAfterMS)
 	}
 	if d.ResetAfterMS > 0 {
-		text += fmt.Sprintf(", whole again in %s", wait(d.ResetAfterMS))
+		text += ", whole again in " + roughly(d.ResetAfterMS)
 	}
 	if d.WouldDeny {
 		text += " (a shadow rule would deny)"
@@ -63,62 +71,47 @@ func (d decisionBody) String() string {
 	if d.Degraded {
 		text += " (degraded: " + d.Cause + ")"
 	}
+	if d.Receipt != "" {
+		text += "\nreceipt: " + d.Receipt
+	}
+	if d.Lease != "" {
+		text += "\nlease: " + d.Lease
+	}
 	return text
 }
 
-// ask prints the answer, after the word for how it went.
-func (f keyFlags) ask(ctx context.Context, streams Streams, path string, body callBody, passed, failed string) (allowed bool, err error) {
-	if strings.ContainsRune(f.Key, utf8.RuneError) { // the flag parser has made all bad bytes the same
-		return false, errors.New("the key is not UTF-8")
-	}
-	body.Rule, body.Key, body.Limits = f.Rule, f.Key, f.Limit
-	request, err := json.Marshal(body)
-	if err != nil {
-		return false, err
-	}
-	d, raw, err := fetch[decisionBody](ctx, f.Remote, path, request)
-	switch {
-	case err != nil:
-	case f.Remote.JSON:
-		_, err = streams.Out.Write(raw)
-	case d.Allowed:
-		fmt.Fprintf(streams.Out, "%s: %s\n", passed, d)
+// roughly rounds a wait up to what a person cares about.
+func roughly(ms int64) string {
+	const day = 24 * time.Hour
+	switch d := time.Duration(ms) * time.Millisecond; {
+	case d >= 2*day:
+		return fmt.Sprintf("%.1fd", float64(d)/float64(day))
+	case d >= time.Minute:
+		return (d + time.Second - 1).Truncate(time.Second).String()
 	default:
-		fmt.Fprintf(streams.Out, "%s: %s\n", failed, d)
+		return (d + 99*time.Millisecond).Truncate(100 * time.Millisecond).String()
 	}
-	return d.Allowed, err
 }
 
-type allowCommand struct {
-	keyFlags
-	Cost int64         `default:"1" env:"-" help:"How much to spend."`
-	Wait time.Duration `env:"-" help:"Queue for up to this long, 1m at most, instead of being denied."`
-}
-
-func (*allowCommand) Help() string {
-	return `Exits 0 if the call is allowed, and 3 if it is denied.
-
-    limiterd allow vendor acme --wait 10s && ./call-the-vendor`
-}
-
-func (c *allowCommand) Run(ctx context.Context, streams Streams) error {
-	allowed, err := c.ask(ctx, streams, "/v1/allow", callBody{Cost: &c.Cost, WaitMS: c.Wait.Milliseconds()}, "allowed", "denied")
-	if err == nil && !allowed {
-		return errDenied
+// judge prints the answer, after the word for how it went. A denial is errDenied.
+func (f keyFlags) judge(ctx context.Context, streams Streams, call string, body callBody, passed, failed string) error {
+	body.Rule, body.Key, body.Limits = f.Rule, f.Key, f.Limit
+	d, printed, err := post[decisionBody](ctx, f.Remote, streams, call, body)
+	if err != nil {
+		return err
+	} else if !d.Allowed {
+		passed, err = failed, errDenied
+	}
+	if !printed {
+		fmt.Fprintf(streams.Out, "%s: %s\n", passed, d)
 	}
 	return err
 }
 
-type peekCommand struct{ keyFlags }
-
-func (c *peekCommand) Run(ctx context.Context, streams Streams) error {
-	_, err := c.ask(ctx, streams, "/v1/peek", callBody{}, "would pass", "would be denied")
-	return err
-}
-
-type resetCommand struct{ keyFlags }
-
-func (c *resetCommand) Run(ctx context.Context, streams Streams) error {
-	_, err := c.ask(ctx, streams, "/v1/reset", callBody{}, "reset", "reset")
-	return err
+// do is for a call that is done whatever the next would get.
+func (f keyFlags) do(ctx context.Context, streams Streams, call string, body callBody, done string) error {
+	if err := f.judge(ctx, streams, call, body, done, done); !errors.Is(err, errDenied) {
+		return err
+	}
+	return nil
 }

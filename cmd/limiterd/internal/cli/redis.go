@@ -92,7 +92,7 @@ func (b redisBackend) status(failure error) node.Status {
 func (b redisBackend) Reports(ctx context.Context) []node.Report {
 	ctx, cancel := context.WithTimeout(ctx, time.Second)
 	defer cancel()
-	return []node.Report{{Status: b.status(cmp.Or(b.client.Ping(ctx).Err(), b.Failure())), Stats: b.Stats()}}
+	return []node.Report{{Status: b.status(cmp.Or(b.client.Ping(ctx).Err(), b.Failure())), Stats: b.Stats(), Rules: b.Rules()}}
 }
 
 func (redisBackend) Holders(_, _ string) (owner, backup string) { return "Redis", "" }

@@ -23,6 +23,7 @@ type reloader[T any] struct {
 	load     func() (*T, error)
 	describe func(*T) slog.Attr
 	logger   *slog.Logger
+	failed   func() // may be nil
 	current  atomic.Pointer[T]
 
 	reloads, failures atomic.Int64
@@ -103,7 +104,9 @@ func (r *reloader[T]) reload(adopt func(*T) error, asked bool) {
 		err = adopt(loaded)
 	}
 	if r.stale.Store(err != nil); err != nil {
-		r.failures.Add(1)
+		if r.failures.Add(1); r.failed != nil {
+			r.failed()
+		}
 		r.logger.Error("keeping the old "+r.what, "error", err)
 		return
 	}

@@ -88,6 +88,7 @@ type backend interface {
 	server.Cluster
 	Stats() ringfence.Stats
 	SetRules([]ringfence.Rule) error
+	MarkRulesStale()
 	Close() error
 }
 
@@ -116,7 +117,7 @@ func (c *serveCommand) Run(ctx context.Context, streams Streams) (err error) {
 	if err != nil {
 		return errors.Join(err, api.HTTP.Close(), api.GRPC.Close())
 	}
-	api.Cluster, api.Rules = b, rules.current.Load
+	api.Cluster, api.Rules, rules.failed = b, rules.current.Load, b.MarkRulesStale
 	api.Limiter, api.Metrics = instrument(b, rules, &certificate.stale, api.Alarms)
 	c.Gateways.configure(&api)
 	defer rules.follow(ctx, func(loaded *config.Config) error {

@@ -13,7 +13,7 @@ import (
 
 	"github.com/dustin/go-humanize"
 
-	"github.com/ringfence-go/ringfence/cmd/limiterd/internal/server"
+	"github.com/ringfence-go/ringfence/internal/httpapi"
 	"github.com/ringfence-go/ringfence/node"
 	"github.com/ringfence-go/ringfence/ring"
 )
@@ -24,8 +24,8 @@ type statusCommand struct {
 	Ready  bool        `env:"-" help:"Only exit 0 if the node is ready, and 1 if not. Needs no token."`
 }
 
-func overview(ctx context.Context, remote remoteFlags) (server.Overview, error) {
-	o, _, err := fetch[server.Overview](ctx, remote, "/v1/stats", nil)
+func overview(ctx context.Context, remote remoteFlags) (httpapi.Overview, error) {
+	o, _, err := fetch[httpapi.Overview](ctx, remote, "/v1/stats", nil)
 	if err == nil && len(o.Nodes) == 0 {
 		err = errors.New("the answer is not limiterd's")
 	}
@@ -62,19 +62,19 @@ func (*statusCommand) Help() string {
 // mostCallersListed keeps the status on one screen.
 const mostCallersListed = 10
 
-func printStatus(out io.Writer, o server.Overview, all bool) error {
+func printStatus(out io.Writer, o httpapi.Overview, all bool) error {
 	printHeadline(out, o)
 	here, reports := o.Nodes[0].Status, map[string]node.Status{}
 	for _, r := range o.Nodes {
 		reports[r.Status.Name] = r.Status
 	}
 	w := tabwriter.NewWriter(out, 0, 0, 2, ' ', 0)
-	fmt.Fprintln(w, "\nNAME\tADDRESS\tZONE\tVERSION\tRING\tKEYS\tMEMORY")
+	fmt.Fprintln(w, "\nNAME\tADDRESS\tZONE\tVERSION\tROLE\tRING\tKEYS\tMEMORY")
 	groups, listed := map[string]int{}, all || countCallers(here) <= mostCallersListed
 	for _, m := range slices.Concat(here.Members, here.Absent) {
-		kind, share, holds := cmp.Or(m.Zone, "-")+"\t"+cmp.Or(m.Version, "-"), "caller", "-\tout of reach"
+		kind, share, holds := cmp.Or(m.Zone, "-")+"\t"+cmp.Or(m.Version, "-"), "caller\t-", "-\tout of reach"
 		if m.Holder {
-			share = fmt.Sprintf("%.0f%%", 100*float64(m.Owns)/ring.Partitions)
+			share = fmt.Sprintf("holder\t%.0f%%", 100*float64(m.Owns)/ring.Partitions)
 		}
 		if s, answered := reports[m.Name]; answered {
 			holds = fmt.Sprintf("%d\t%s", s.Keys, humanize.IBytes(uint64(s.MemoryBytes)))
@@ -88,16 +88,32 @@ func printStatus(out io.Writer, o server.Overview, all bool) error {
 	for _, kind := range slices.Sorted(maps.Keys(groups)) {
 		fmt.Fprintf(w, "%d callers\t(see --all)\t%s\t\t\n", groups[kind], kind)
 	}
-	if len(o.Memory) > 0 {
-		fmt.Fprintln(w, "\nRULE\tMEMORY")
+	if err := w.Flush(); err != nil {
+		return err
+	}
+	return printRules(out, o)
+}
+
+// printRules also has the largest of the undeclared rules that take memory.
+func printRules(out io.Writer, o httpapi.Overview) error {
+	w, memory := tabwriter.NewWriter(out, 0, 0, 2, ' ', 0), map[string]int64{}
+	for _, use := range o.Memory {
+		memory[use.Rule] = use.Bytes
+	}
+	fmt.Fprintln(w, "\nRULE\tMEMORY\tLIMITS")
+	for _, r := range o.Nodes[0].Rules.Declared {
+		fmt.Fprintf(w, "%s\t%s\t%s\n", r.Name, humanize.IBytes(uint64(memory[r.Name])), r.Summary)
+		delete(memory, r.Name)
 	}
 	for _, use := range o.Memory[:min(len(o.Memory), 10)] {
-		fmt.Fprintf(w, "%s\t%s\n", cmp.Or(use.Rule, "(others)"), humanize.IBytes(uint64(use.Bytes)))
+		if _, undeclared := memory[use.Rule]; undeclared {
+			fmt.Fprintf(w, "%s\t%s\tnot declared\n", cmp.Or(use.Rule, "(others)"), humanize.IBytes(uint64(use.Bytes)))
+		}
 	}
 	return w.Flush()
 }
 
-func printHeadline(out io.Writer, o server.Overview) {
+func printHeadline(out io.Writer, o httpapi.Overview) {
 	here, state := o.Nodes[0].Status, "settling"
 	if here.Settled {
 		state = "settled"
@@ -109,7 +125,7 @@ func printHeadline(out io.Writer, o server.Overview) {
 		live += fmt.Sprintf(", of which %d hold counts", len(here.Members)-callers)
 	}
 	fmt.Fprintf(out, "Epoch %d, %s: %s\n", here.Epoch, live, state)
-	for _, problem := range o.Problems {
+	for _, problem := range slices.Concat(o.Problems, o.Warnings) {
 		fmt.Fprintln(out, problem)
 	}
 }

@@ -12,7 +12,7 @@ import (
 	"time"
 
 	"github.com/ringfence-go/ringfence"
-	"github.com/ringfence-go/ringfence/cmd/limiterd/internal/server"
+	"github.com/ringfence-go/ringfence/internal/httpapi"
 )
 
 type topCommand struct {
@@ -38,7 +38,7 @@ func (c *topCommand) Run(ctx context.Context, streams Streams) error {
 		case <-ctx.Done():
 			return nil
 		}
-		var now server.Overview
+		var now httpapi.Overview
 		if now, err = overview(ctx, c.Remote); err != nil {
 			break
 		}
@@ -60,7 +60,7 @@ func (c *topCommand) Run(ctx context.Context, streams Streams) error {
 }
 
 // rates compares each node with itself, so one that leaves or restarts makes no spike.
-func rates(before, now server.Overview, elapsed time.Duration) []ruleRates {
+func rates(before, now httpapi.Overview, elapsed time.Duration) []ruleRates {
 	earlier, sums := map[[2]string]ringfence.RuleStats{}, map[string]ruleRates{}
 	for _, n := range before.Nodes {
 		for _, r := range n.Stats.Rules {
@@ -82,7 +82,7 @@ func rates(before, now server.Overview, elapsed time.Duration) []ruleRates {
 	return slices.SortedFunc(maps.Values(sums), func(a, b ruleRates) int { return cmp.Compare(a.Rule, b.Rule) })
 }
 
-func printTop(out io.Writer, o server.Overview, rules []ruleRates) error {
+func printTop(out io.Writer, o httpapi.Overview, rules []ruleRates) error {
 	printHeadline(out, o)
 	w := tabwriter.NewWriter(out, 0, 0, 2, ' ', 0)
 	fmt.Fprintln(w, "\nRULE\tALLOWED/S\tDENIED/S\tWOULD DENY/S\tDEGRADED/S")

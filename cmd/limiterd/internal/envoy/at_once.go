@@ -15,8 +15,8 @@ import (
 const overflowLingers = time.Minute
 
 // prepare reads the overflows. While none has been seen of late, it charges plain checks in
-// the same round trip, and reports whether that has passed.
-func (cs checks) prepare(ctx context.Context, l ringfence.Limiter, c *Config) (passed bool, err error) {
+// the same round trip, and reports whether that has settled the request.
+func (cs checks) prepare(ctx context.Context, l ringfence.Limiter, c *Config) (decided bool, err error) {
 	read := func() error { return cs.each(func(c *check) error { return c.prepare(ctx, l) }) }
 	overflows := func() bool { return slices.ContainsFunc(cs, func(c *check) bool { return c.overflow > 0 }) }
 	defer func() {
@@ -42,7 +42,7 @@ func (cs checks) prepare(ctx context.Context, l ringfence.Limiter, c *Config) (p
 	})
 	if errs[0] == nil && !overflows() {
 		cs.note(ds)
-		return ds.Allowed(), errs[1]
+		return ds.Allowed() || cs.refuse(), errs[1]
 	}
 	for i := 0; errs[1] == nil && ds.Allowed() && i < len(ds); i++ {
 		if reqs[i].Receipt, reqs[i].Cost = ds[i].Receipt, 0; ds[i].Receipt != "" {

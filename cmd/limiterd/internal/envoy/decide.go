@@ -89,8 +89,8 @@ func (o Options) matchAll(domain *node, req *ratelimitv3.RateLimitRequest) ([]*c
 type checks []*check
 
 func (cs checks) run(ctx context.Context, l ringfence.Limiter, c *Config) error {
-	passed, err := cs.prepare(ctx, l, c)
-	if err == nil && !passed {
+	decided, err := cs.prepare(ctx, l, c)
+	if err == nil && !decided {
 		err = cs.charge(ctx, l)
 	}
 	if err != nil {

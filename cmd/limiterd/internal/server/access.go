@@ -8,28 +8,8 @@ import (
 	"net/netip"
 	"strings"
 
-	"github.com/ringfence-go/ringfence/window"
+	"github.com/ringfence-go/ringfence/internal/request"
 )
-
-// A level is what a call needs, and what a token gives.
-type level uint8
-
-const (
-	anyone   level = iota // health
-	deciding              // charges quota, or looks at it
-	trusted               // refunds and releases, or looks at the cluster
-	admin                 // resets, shows keys, or changes the cluster
-)
-
-func levelOf(op window.Op) level {
-	switch {
-	case op == window.Reset:
-		return admin
-	case op.Traits().Amends:
-		return trusted
-	}
-	return deciding
-}
 
 // Access says who may call what. Without any token, a loopback listener is open
 // to everything and any other to nothing.
@@ -62,11 +42,11 @@ func newGate(access Access, addr net.Addr) gate {
 
 func (g gate) hasTokens() bool { return len(g.Tokens)+len(g.AdminTokens) > 0 }
 
-func (g gate) admit(needs level, authorization string) error {
+func (g gate) admit(needs request.Level, authorization string) error {
 	scheme, token, _ := strings.Cut(authorization, " ")
 	token = strings.TrimSpace(token)
 	switch {
-	case needs == anyone, needs == deciding && g.OpenDecisions, g.loopback && !g.hasTokens():
+	case needs == request.Anyone, needs == request.Deciding && g.OpenDecisions, g.loopback && !g.hasTokens():
 		return nil
 	case !g.hasTokens():
 		return errLocked
@@ -76,7 +56,7 @@ func (g gate) admit(needs level, authorization string) error {
 		return nil
 	case !matches(g.Tokens, token):
 		return errBadToken
-	case needs == admin && len(g.AdminTokens) > 0:
+	case needs == request.Admin && len(g.AdminTokens) > 0:
 		return errNotAdmin
 	}
 	return nil
@@ -101,7 +81,7 @@ func (g gate) admitHost(hostPort, authorization string) error {
 	}
 	ip, err := netip.ParseAddr(host)
 	if !g.loopback || strings.EqualFold(host, "localhost") || err == nil && (ip.IsLoopback() || ip.IsUnspecified()) ||
-		g.hasTokens() && g.admit(trusted, authorization) == nil {
+		g.hasTokens() && g.admit(request.Trusted, authorization) == nil {
 		return nil
 	}
 	return errWrongHost

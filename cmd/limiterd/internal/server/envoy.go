@@ -15,6 +15,7 @@ import (
 	"github.com/ringfence-go/ringfence/cmd/limiterd/internal/envoy"
 	"github.com/ringfence-go/ringfence/internal/apiconv"
 	"github.com/ringfence-go/ringfence/internal/guard/alarm"
+	"github.com/ringfence-go/ringfence/internal/httpapi"
 	"github.com/ringfence-go/ringfence/internal/request"
 )
 
@@ -22,7 +23,7 @@ type envoyService struct{ *Server }
 
 func (s envoyService) ShouldRateLimit(ctx context.Context, req *ratelimitv3.RateLimitRequest) (res *ratelimitv3.RateLimitResponse, err error) {
 	if envoy.Refunds(req) {
-		if err = s.refusal(ctx, trusted); err != nil {
+		if err = s.refusal(ctx, request.Trusted); err != nil {
 			s.raiseBadToken("negative hits", err)
 		}
 	}
@@ -36,7 +37,7 @@ func (s envoyService) ShouldRateLimit(ctx context.Context, req *ratelimitv3.Rate
 }
 
 func (s *Server) envoyJSON(w http.ResponseWriter, r *http.Request) error {
-	body, err := readBody(w, r)
+	body, err := httpapi.ReadBody(w, r)
 	if err != nil {
 		return err
 	}
@@ -44,13 +45,13 @@ func (s *Server) envoyJSON(w http.ResponseWriter, r *http.Request) error {
 	if err := protojson.Unmarshal(body, req); err != nil {
 		return request.Invalid(err.Error())
 	}
-	if err := s.httpGate.admit(trusted, r.Header.Get("Authorization")); err != nil && envoy.Refunds(req) {
+	if err := s.httpGate.admit(request.Trusted, r.Header.Get("Authorization")); err != nil && envoy.Refunds(req) {
 		s.raiseBadToken("negative hits", err)
-		return httpError{http.StatusUnauthorized, err}
+		return httpapi.Refuse(http.StatusUnauthorized, err)
 	}
 	res, err := s.decideForEnvoy(r.Context(), req)
 	if err != nil {
-		return httpError{http.StatusBadRequest, err} // whoever's fault it is, as in the service that this replaces
+		return httpapi.Refuse(http.StatusBadRequest, err) // whoever's fault it is, as in the service that this replaces
 	}
 	if body, err = protojson.Marshal(res); err != nil {
 		return err
@@ -59,7 +60,7 @@ func (s *Server) envoyJSON(w http.ResponseWriter, r *http.Request) error {
 	if res.GetOverallCode() == ratelimitv3.RateLimitResponse_OVER_LIMIT {
 		status = http.StatusTooManyRequests
 	}
-	return writeJSON(w, status, json.RawMessage(body))
+	return httpapi.WriteJSON(w, status, json.RawMessage(body))
 }
 
 // decideForEnvoy raises an alarm for whatever Envoy would silently let pass.

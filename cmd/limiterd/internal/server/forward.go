@@ -11,27 +11,25 @@ import (
 	"github.com/ringfence-go/ringfence/httplimit"
 	"github.com/ringfence-go/ringfence/internal/guard"
 	"github.com/ringfence-go/ringfence/internal/guard/alarm"
+	"github.com/ringfence-go/ringfence/internal/httpapi"
 	"github.com/ringfence-go/ringfence/internal/request"
 	"github.com/ringfence-go/ringfence/rules"
 )
 
-// gatewayMethods marks the routes that take any method, with a client's headers.
-const gatewayMethods = "*"
-
 // serveGateway cannot go by Authorization or Origin, which are the client's. A web
 // page is kept out by the X-Forwarded headers, which it cannot send across origins.
 // No refusal here is a 403, which nginx would report to the client as a denial.
-func (s *Server) serveGateway(rt route, w http.ResponseWriter, r *http.Request) error {
+func (s *Server) serveGateway(rt httpapi.Route, w http.ResponseWriter, r *http.Request) error {
 	authorization := "Bearer " + r.Header.Get("X-Ringfence-Token")
-	if err := s.httpGate.admit(rt.needs, authorization); err != nil {
+	if err := s.httpGate.admit(rt.Needs, authorization); err != nil {
 		s.raiseBadToken(r.URL.Path, err)
-		return httpError{http.StatusUnauthorized, errors.New("the gateway must send a valid token in X-Ringfence-Token")}
+		return httpapi.Refuse(http.StatusUnauthorized, errors.New("the gateway must send a valid token in X-Ringfence-Token"))
 	}
 	if err := s.httpGate.admitHost(r.Host, authorization); err != nil {
 		s.raiseBadRequest(err)
-		return httpError{http.StatusMisdirectedRequest, err}
+		return httpapi.Refuse(http.StatusMisdirectedRequest, err)
 	}
-	return rt.handle(w, r)
+	return rt.Handle(w, r)
 }
 
 // gatewayChecks are the routes of one load of the rules, ready to apply.
@@ -69,7 +67,7 @@ func (s *Server) described(r *http.Request, needsHost bool) (*http.Request, erro
 	return client, nil
 }
 
-func (s *Server) forwardAuth(deniedStatus int) handler {
+func (s *Server) forwardAuth(deniedStatus int) httpapi.Handler {
 	return func(w http.ResponseWriter, r *http.Request) error {
 		g, err := s.currentChecks()
 		if err != nil {

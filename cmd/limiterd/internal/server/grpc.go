@@ -21,6 +21,7 @@ import (
 
 	"github.com/ringfence-go/ringfence/api/limiterv1"
 	"github.com/ringfence-go/ringfence/internal/apiconv"
+	"github.com/ringfence-go/ringfence/internal/httpapi"
 	"github.com/ringfence-go/ringfence/internal/request"
 )
 
@@ -33,7 +34,7 @@ func (s *Server) newGRPC() *grpc.Server {
 		grpc.NumStreamWorkers(streamWorkers),
 		grpc.MaxRecvMsgSize(maxBodyBytes), grpc.MaxHeaderListSize(maxHeaderBytes), grpc.MaxConcurrentStreams(maxStreams),
 		grpc.ConnectionTimeout(headerTimeout), grpc.WaitForHandlers(true),
-		grpc.KeepaliveParams(keepalive.ServerParameters{MaxConnectionIdle: idleTimeout, Time: 30 * time.Second, Timeout: readTimeout}),
+		grpc.KeepaliveParams(keepalive.ServerParameters{MaxConnectionIdle: idleTimeout, Time: 30 * time.Second, Timeout: httpapi.ReadTimeout}),
 		grpc.KeepaliveEnforcementPolicy(keepalive.EnforcementPolicy{MinTime: 5 * time.Second, PermitWithoutStream: true}),
 	}
 	if s.cfg.TLS != nil {
@@ -48,20 +49,20 @@ func (s *Server) newGRPC() *grpc.Server {
 }
 
 // methodLevel takes a method of the limiter that it does not know for an administrator's.
-func methodLevel(method string) level {
+func methodLevel(method string) request.Level {
 	name, isOurs := strings.CutPrefix(method, "/"+limiterv1.Limiter_ServiceDesc.ServiceName+"/")
 	for _, op := range apiconv.Ops() {
 		if isOurs && strings.EqualFold(name, op.String()) {
-			return levelOf(op)
+			return request.LevelOf(op)
 		}
 	}
 	switch {
 	case strings.HasPrefix(method, "/grpc.health."):
-		return anyone
+		return request.Anyone
 	case isOurs && !slices.Contains([]string{"AllowAll", "AllowEach", "Stream"}, name):
-		return admin
+		return request.Admin
 	}
-	return deciding // Envoy's, reflection, or a service that is not there
+	return request.Deciding // Envoy's, reflection, or a service that is not there
 }
 
 // tap refuses a call before its body is read, and bounds how long a client may
@@ -69,7 +70,7 @@ func methodLevel(method string) level {
 func (s *Server) tap(ctx context.Context, info *tap.Info) (context.Context, error) {
 	needs := methodLevel(info.FullMethodName)
 	err := s.grpcGate.admit(needs, strings.Join(info.Header.Get("authorization"), ""))
-	if err != nil && needs == deciding {
+	if err != nil && needs == request.Deciding {
 		s.raiseBadToken(info.FullMethodName, err)
 	}
 	switch {
@@ -86,7 +87,7 @@ func (s *Server) tap(ctx context.Context, info *tap.Info) (context.Context, erro
 }
 
 // refusal is for a call whose needs show only in its body.
-func (s *Server) refusal(ctx context.Context, needs level) error {
+func (s *Server) refusal(ctx context.Context, needs request.Level) error {
 	if err := s.grpcGate.admit(needs, strings.Join(metadata.ValueFromIncomingContext(ctx, "authorization"), "")); err != nil {
 		return fmt.Errorf("%w: %w", request.ErrAccess, err)
 	}

@@ -37,7 +37,7 @@ func (s limiterService) Allow(ctx context.Context, in *limiterv1.Request) (*limi
 	var ds ringfence.Decisions
 	req, err := apiconv.Request(in)
 	if err == nil {
-		ds, err = s.allowWithin(ctx, in.GetWait().AsDuration(), req)
+		ds, err = s.api.AllowWithin(ctx, in.GetWait().AsDuration(), req)
 	}
 	if err != nil {
 		return nil, apiconv.Status(err)
@@ -49,7 +49,7 @@ func (s limiterService) AllowAll(ctx context.Context, in *limiterv1.Requests) (*
 	var ds ringfence.Decisions
 	reqs, err := batchOf(in.GetRequests())
 	if err == nil {
-		ds, err = s.allowWithin(ctx, in.GetWait().AsDuration(), reqs...)
+		ds, err = s.api.AllowWithin(ctx, in.GetWait().AsDuration(), reqs...)
 	}
 	if err != nil {
 		return nil, apiconv.Status(err)

@@ -32,7 +32,7 @@ type callStream struct {
 	async    request.AsyncLimiter // the same, or nil
 	stream   limiterv1.Limiter_StreamServer
 	ops      map[limiterv1.Call_Op]window.Op
-	refusals [admin + 1]error
+	refusals [request.Admin + 1]error
 	open     *semaphore.Weighted
 	answers  chan *limiterv1.Answer
 	sent     sync.Pool // answers that have been encoded, and can be used again
@@ -47,7 +47,7 @@ func (s limiterService) Stream(stream limiterv1.Limiter_StreamServer) error {
 	}
 	cs.async, _ = cs.limiter.(request.AsyncLimiter)
 	for needs := range cs.refusals {
-		cs.refusals[needs] = s.refusal(stream.Context(), level(needs))
+		cs.refusals[needs] = s.refusal(stream.Context(), request.Level(needs))
 	}
 	// Only the end of this handler frees a blocked Recv, so the server waits for
 	// the reader, and the handler does not.
@@ -117,6 +117,14 @@ func (cs *callStream) startOther(workers *sync.WaitGroup, by behalf.Call, call *
 		}
 		by.Try = apiconv.Try(try, cs.room)
 	}
+	if op := cs.ops[call.GetOp()]; (op == window.Usage || op == window.List) && len(call.GetRequests()) == 1 && cs.refusals[request.LevelOf(op)] == nil {
+		workers.Go(func() {
+			a, err := inspect(cs.stream.Context(), cs.limiter, op, call.GetRequests()[0])
+			a.Id, a.Error = call.GetId(), apiconv.ErrorProto(err)
+			cs.answers <- a
+		})
+		return
+	}
 	workers.Go(func() {
 		ds, err := cs.decide(&by, call, deadline)
 		cs.answer(call.GetId(), by.Try != nil && by.Try.Ordered, err, ds...)
@@ -150,6 +158,7 @@ func (cs *callStream) answer(id uint64, ordered bool, err error, ds ...ringfence
 		ds = nil
 	}
 	a.Id, a.Ordered, a.Decisions, a.Error = id, ordered, apiconv.SetDecisions(a.Decisions, ds...), apiconv.ErrorProto(err)
+	a.Usage, a.Exceptions = nil, nil
 	cs.answers <- a
 }
 
@@ -171,8 +180,8 @@ func (cs *callStream) decide(by *behalf.Call, call *limiterv1.Call, deadline tim
 		return cs.limiter.AllowAll(ctx, reqs...)
 	case !single || len(call.GetRequests()) != 1:
 		return nil, request.Invalid("a call needs an op and one request")
-	case cs.refusals[levelOf(op)] != nil:
-		return nil, cs.refusals[levelOf(op)]
+	case cs.refusals[request.LevelOf(op)] != nil:
+		return nil, cs.refusals[request.LevelOf(op)]
 	}
 	req, err := withoutWait(call.GetRequests()[0])
 	if err != nil {
@@ -201,7 +210,7 @@ func (cs *callStream) write() {
 			batch.Answers = append(make([]*limiterv1.Answer, 0, 1+len(cs.answers)), first)
 			for size := 0; size < maxAnswerDecisions && len(cs.answers) > 0; {
 				next := <-cs.answers
-				batch.Answers, size = append(batch.Answers, next), size+1+len(next.GetDecisions())
+				batch.Answers, size = append(batch.Answers, next), size+1+len(next.GetDecisions())+len(next.GetExceptions().GetExceptions())
 			}
 		}
 		cs.open.Release(int64(len(batch.GetAnswers())))

@@ -21,7 +21,8 @@ import (
 	"github.com/ringfence-go/ringfence/httplimit"
 	"github.com/ringfence-go/ringfence/internal/apiconv"
 	"github.com/ringfence-go/ringfence/internal/guard/alarm"
-	"github.com/ringfence-go/ringfence/node"
+	"github.com/ringfence-go/ringfence/internal/httpapi"
+	"github.com/ringfence-go/ringfence/internal/request"
 )
 
 // What a client may send and how slowly. docs/api.md states the same.
@@ -31,21 +32,12 @@ const (
 	maxConnections = 10_000 // per listener
 	maxStreams     = 1024   // per gRPC connection
 	headerTimeout  = 5 * time.Second
-	readTimeout    = 10 * time.Second
-	maxWait        = time.Minute
-	callTimeout    = maxWait + 15*time.Second
+	callTimeout    = httpapi.MaxWait + 15*time.Second
 	idleTimeout    = 2 * time.Minute
 )
 
 // A Cluster is what an operator can see and do.
-type Cluster interface {
-	Status() node.Status
-	Reports(context.Context) []node.Report
-	Holders(rule, key string) (owner, backup string)
-	Forget(name string) error
-	AcceptLosses() error
-	DropCounts(ctx context.Context, rule string) error
-}
+type Cluster = httpapi.Cluster
 
 // Config is what to serve, and to whom.
 type Config struct {
@@ -68,6 +60,7 @@ type Config struct {
 // A Server owns its listeners.
 type Server struct {
 	cfg                Config
+	api                *httpapi.API
 	http               *http.Server
 	grpc               *grpc.Server
 	failed             chan error
@@ -84,6 +77,12 @@ func Start(cfg Config) *Server {
 	s := &Server{cfg: cfg, failed: make(chan error, 2)}
 	s.stopping, s.stop = context.WithCancel(context.Background())
 	s.httpGate, s.grpcGate = newGate(cfg.Access, cfg.HTTP.Addr()), newGate(cfg.Access, cfg.GRPC.Addr())
+	s.api = &httpapi.API{
+		Limiter: cfg.Limiter, Cluster: cfg.Cluster, Metrics: cfg.Metrics, Stopping: s.stopping,
+		ShowsKeys: func(r *http.Request) bool {
+			return s.httpGate.admit(request.Admin, r.Header.Get("Authorization")) == nil
+		},
+	}
 	s.http, s.grpc = s.newHTTP(), s.newGRPC()
 	s.running.Go(func() {
 		if err := s.http.Serve(newListener(cfg.HTTP, maxConnections, cfg.TLS)); !errors.Is(err, http.ErrServerClosed) {

@@ -1,4 +1,4 @@
-local PERIOD_GRACE, RECEIPT_GRACE, MAX_OPEN = 3600e6, 60e6, 200000
+local RECEIPT_GRACE, MAX_OPEN = 60e6, 200000
 local CHARGED_WRAPS, marks = 2 ^ 52, {}
 
 local function read()
@@ -99,6 +99,8 @@ local function rename(limit, log)
     nameViews(log)
   elseif log and limit.kind == 't' and (limit.count ~= log.count or limit.window ~= log.every) then
     drain(log, limit.count, limit.window)
+  elseif log and limit.kind == 'p' and log.total > 0 and now + limit.window > log.ends then
+    admit(log, now + limit.window + PERIOD_GRACE, 0)
   end
 end
 
@@ -227,7 +229,9 @@ end
 local function reset()
   if logs[PAUSE] and not onlyNamed then forget(logs[PAUSE]) end
   for _, log in pairs(logs) do log.blindFrees = log.blindFrees + 1 end
-  for _, log in pairs(onlyNamed and {} or logs) do wipe(log) end
+  for name, log in pairs(onlyNamed and {} or logs) do
+    if name ~= OVERRIDE then wipe(log) end
+  end
   for _, limit in ipairs(onlyNamed and limits or {}) do
     local log = logs[limit.log]
     if log and limit.kind == 's' then
@@ -252,13 +256,32 @@ local function renew()
   return admission()
 end
 
+local function usage()
+  local numbers = { digits(leftOf(PAUSE)), digits(leftOf(OVERRIDE)) }
+  for _, limit in ipairs(limits) do
+    numbers[#numbers + 1] = digits(limit.used) .. ' ' .. digits(limit.used > 0 and waitFor(limit, 0) or 0)
+  end
+  return { ALLOWED, 0, 0, 0, 0, '', table.concat(numbers, ' ') }
+end
+
+-- lockOut follows a denial. One that is only for those ahead, or that a waiter would sit out, is no cause.
+local function lockOut(denied)
+  if pauseFor == 0 or logs[PAUSE] or denied[4] < patience or not denial(cost) then return denied end
+  setException(PAUSE, pauseFor)
+  denied = denial(ahead + cost)
+  denied[7] = 'locked'
+  return denied
+end
+
 local function decide()
+  for _, limit in ipairs(limits) do acrossMoves(limit) end
   read()
+  if op == 'usage' then return usage() end
   if op == 'allow' or op == 'peek' then
     local denied = denial(ahead + cost)
     if op == 'peek' and not reserve then return denied or admission() end
     if denied or op == 'peek' or cost == 0 and not reserve then
-      local answer = denied or admission()
+      local answer = denied and lockOut(denied) or admission()
       eachLog(rename)
       return answer
     end
@@ -274,8 +297,12 @@ local function decide()
   elseif op == 'revoke' then
     revoke()
   elseif op == 'pause' then
-    local log = logs[PAUSE] or newLog(PAUSE)
-    log.keepUntil, log.changed = math.max(log.keepUntil, now + pauseFor), true
+    setException(PAUSE, math.max(leftOf(PAUSE), pauseFor))
+  elseif op == 'block' then
+    setException(PAUSE, pauseFor)
+  elseif op == 'override' then
+    setException(OVERRIDE, pauseFor)
+    if pauseFor > 0 then eachLog(rename) end
   else
     settle(op == 'settle' and cost or 0)
   end

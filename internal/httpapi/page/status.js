@@ -1,42 +1,13 @@
-// Keys and names are users' text. They reach the page through text nodes only.
+import { $, call, cell, count, element, numberCell } from "./elements.js";
+import { showKeys } from "./keys.js";
 
 const POINTS = 60;
-const $ = (id) => document.getElementById(id);
-const count = (n) => Math.round(n).toLocaleString("en");
-
 const series = new Map(); // rates by rule, oldest first
 let previous = null;
-
-function element(tag, properties, ...children) {
-  const node = Object.assign(document.createElement(tag), properties);
-  node.append(...children);
-  return node;
-}
-
-const cell = (...children) => element("td", {}, ...children);
-const numberCell = (text) => element("td", { className: "number" }, text);
 
 function size(bytes) {
   const power = Math.min(3, Math.floor(Math.log2(Math.max(bytes, 1)) / 10));
   return `${(bytes / 1024 ** power).toFixed(power ? 1 : 0)} ${["B", "KiB", "MiB", "GiB"][power]}`;
-}
-
-function span(ms) {
-  const [length, unit] = [[864e5, "d"], [36e5, "h"], [6e4, "min"], [1e3, "s"]].find(([length]) => ms >= length) ?? [1, "ms"];
-  return `${Number((ms / length).toFixed(1))} ${unit}`;
-}
-
-async function call(path, body) {
-  const token = sessionStorage.getItem("token");
-  const response = await fetch(path, {
-    method: body ? "POST" : "GET",
-    body: body && JSON.stringify(body),
-    headers: token ? { Authorization: `Bearer ${token}` } : {},
-    signal: AbortSignal.timeout(5000),
-  });
-  const answer = await response.json();
-  if (!response.ok) throw Object.assign(new Error(answer.error), { status: response.status });
-  return answer;
 }
 
 function showState(text, good, problem) {
@@ -51,11 +22,11 @@ function askForToken(reason) {
 
 const byName = (a, b) => a.name.localeCompare(b.name, undefined, { numeric: true });
 
-function showMembers({ nodes, problems }) {
+function showMembers({ nodes, problems, warnings }) {
   const here = nodes[0].status;
   const lost = nodes.some((n) => n.status.lost > 0 || n.status.lost_local);
   const state = here.waiting ? "waiting" : lost ? "counts lost" : problems ? "memory short" : here.settled ? "settled" : "settling";
-  showState(state, state === "settled", (problems ?? []).join("\n"));
+  showState(state, state === "settled", [...problems ?? [], ...warnings ?? []].join("\n"));
   $("summary").textContent = `epoch ${here.epoch}, as seen from ${here.name}`;
 
   const partitions = [...here.members, ...(here.absent ?? [])].reduce((sum, m) => sum + m.owns, 0) || 1;
@@ -109,7 +80,7 @@ function svg(tag, attributes, ...children) {
   return node;
 }
 
-function chart(rule, points) {
+function chart(rule, points, declared) {
   const peak = Math.max(...points.map((p) => p.allowed + p.denied + p.would_deny));
   const height = (rate) => 100 * rate / (peak || 1);
   const bars = points.flatMap((p, i) => {
@@ -122,47 +93,12 @@ function chart(rule, points) {
   const last = points.at(-1);
   return element("div", {},
     element("h3", {}, rule || "(undeclared rules)"),
+    element("div", { className: "quiet" }, declared.find((r) => r.name === rule)?.summary ?? "limits come with each request"),
     element("div", { className: "legend" },
       element("span", { className: "allowed" }, `${count(last.allowed)} admitted`),
       element("span", { className: "denied" }, last.would_deny ? `${count(last.would_deny)} would be denied` : `${count(last.denied)} denied`),
       element("span", { className: "quiet" }, `peak ${count(peak)}`)),
     svg("svg", { viewBox: `0 0 ${POINTS} 100`, preserveAspectRatio: "none", "aria-hidden": true }, ...bars));
-}
-
-function showKeys(mostDenied) {
-  for (const section of document.querySelectorAll(".admin")) section.hidden = !mostDenied;
-  askForToken(mostDenied ? "" : "Keys are shown only with the admin token.");
-  const rules = [...series.keys()].filter(Boolean);
-  if (rules.join("\n") !== [...$("rule").options].map((o) => o.value).join("\n")) {
-    $("rule").replaceChildren(...rules.map((rule) => element("option", { value: rule }, rule)));
-  }
-  const rows = (mostDenied ?? []).slice(0, 10).map(({ rule, key, denied }) => {
-    const onclick = () => {
-      [$("rule").value, $("key").value] = [rule, key];
-      lookUp(rule, key);
-    };
-    return element("tr", {}, cell(rule), cell(element("button", { className: "key", onclick }, key)), numberCell(count(denied)));
-  });
-  $("denied").replaceChildren(...rows.length ? rows : [element("tr", {}, element("td", { colSpan: 3, className: "quiet" }, "None."))]);
-}
-
-async function lookUp(rule, key) {
-  let facts;
-  try {
-    const d = await call("v1/lookup", { rule, key });
-    const per = d.in_flight ? "in flight" : `per ${span(d.window_ms)}`;
-    facts = {
-      "Key": key,
-      "Used": d.window_ms ? `${count(d.limit - d.remaining)} of ${count(d.limit)} ${per}${d.degraded ? ` (degraded: ${d.cause})` : ""}` : "unlimited",
-      "Next call": d.allowed ? "passes" : `denied for ${span(d.retry_after_ms)}`,
-      "Whole again": d.reset_after_ms ? `in ${span(d.reset_after_ms)}` : "now",
-      "Owner": d.owner || "none",
-      "Backup": d.backup || "none",
-    };
-  } catch (error) {
-    facts = { "Error": error.message };
-  }
-  $("usage").replaceChildren(...Object.entries(facts).flatMap(([name, value]) => [element("dt", {}, name), element("dd", {}, value)]));
 }
 
 async function refresh() {
@@ -171,8 +107,9 @@ async function refresh() {
     showMembers(overview);
     showMemory(overview.memory_by_rule ?? []);
     recordRates(overview.nodes, performance.now());
-    $("rules").replaceChildren(...[...series].map(([rule, points]) => chart(rule, points)));
+    $("rules").replaceChildren(...[...series].map(([rule, points]) => chart(rule, points, overview.nodes[0].rules.declared ?? [])));
     showKeys(overview.most_denied);
+    askForToken(overview.most_denied ? "" : "Keys are shown only with the admin token.");
     document.querySelector("main").hidden = false;
   } catch (error) {
     const refused = error.status === 401;
@@ -186,9 +123,5 @@ $("sign-in").onsubmit = (event) => {
   event.preventDefault();
   sessionStorage.setItem("token", $("token").value.replace(/[^ -~]/g, "").trim());
   $("token").value = "";
-};
-$("look-up").onsubmit = (event) => {
-  event.preventDefault();
-  lookUp($("rule").value, $("key").value);
 };
 refresh();

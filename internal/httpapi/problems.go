@@ -1,4 +1,4 @@
-package server
+package httpapi
 
 import (
 	"cmp"
@@ -47,4 +47,31 @@ func problemsOf(nodes []node.Report, memory []node.RuleMemory) (problems []strin
 		problems = append(problems, fmt.Sprintf("Memory is short, so the rule %q takes no new keys. Add memory or nodes, or forget its counts with: limiterd drop RULE", memory[i].Rule))
 	}
 	return problems
+}
+
+func warningsOf(nodes []node.Report) (warnings []string) {
+	var stale, differing []string
+	for _, n := range nodes {
+		if n.Rules.Stale {
+			stale = append(stale, n.Status.Name)
+		}
+		if n.Rules.Digest != nodes[0].Rules.Digest {
+			differing = append(differing, n.Status.Name)
+		}
+	}
+	if len(stale) > 0 {
+		warnings = append(warnings, fmt.Sprintf("The rules are stale on %s: newer ones could not be loaded. The log there says why.", some(stale)))
+	}
+	if len(differing) > 0 {
+		warnings = append(warnings, fmt.Sprintf("The rules on %s differ from those on %s. That is expected only during a rollout.", some(differing), nodes[0].Status.Name))
+	}
+	return warnings
+}
+
+func some(names []string) string {
+	const most = 5
+	if slices.Sort(names); len(names) > most {
+		return fmt.Sprintf("%s and %d more", strings.Join(names[:most], ", "), len(names)-most)
+	}
+	return strings.Join(names, ", ")
 }

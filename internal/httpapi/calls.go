@@ -1,4 +1,4 @@
-package server
+package httpapi
 
 import (
 	"context"
@@ -14,23 +14,23 @@ import (
 	"github.com/ringfence-go/ringfence/window"
 )
 
-// allowWithin ends a wait with ErrClosed when the server shuts down.
-func (s *Server) allowWithin(ctx context.Context, wait time.Duration, reqs ...ringfence.Request) (ringfence.Decisions, error) {
-	if wait < 0 || wait > maxWait {
-		return nil, request.Invalid(fmt.Sprintf("the wait must be from 0 to %d ms", maxWait.Milliseconds()))
+// AllowWithin ends a wait with ErrClosed when the server shuts down.
+func (a *API) AllowWithin(ctx context.Context, wait time.Duration, reqs ...ringfence.Request) (ringfence.Decisions, error) {
+	if wait < 0 || wait > MaxWait {
+		return nil, request.Invalid(fmt.Sprintf("the wait must be from 0 to %d ms", MaxWait.Milliseconds()))
 	}
 	waiting := ctx
 	if wait > 0 {
 		var cancel context.CancelFunc
 		waiting, cancel = context.WithCancel(ctx)
 		defer cancel()
-		defer context.AfterFunc(s.stopping, cancel)()
+		defer context.AfterFunc(a.Stopping, cancel)()
 	}
-	ds, err := request.AllowWithin(waiting, s.cfg.Limiter, wait, reqs...)
-	if err != nil && wait > 0 && s.stopping.Err() != nil {
+	ds, err := request.AllowWithin(waiting, a.Limiter, wait, reqs...)
+	if err != nil && wait > 0 && a.Stopping.Err() != nil {
 		err = ringfence.ErrClosed
 	} else if err == nil && ctx.Err() != nil {
-		guard.KeepSlots(ctx, s.cfg.Limiter, reqs, ds)() // the client has gone, and will not release them
+		guard.KeepSlots(ctx, a.Limiter, reqs, ds)() // the client has gone, and will not release them
 	}
 	return ds, err
 }
@@ -51,7 +51,7 @@ func (b batchJSON) requests() []ringfence.Request {
 	return reqs
 }
 
-func (s *Server) allow(w http.ResponseWriter, r *http.Request) error {
+func (a *API) allow(w http.ResponseWriter, r *http.Request) error {
 	var body struct {
 		requestJSON
 		waitJSON
@@ -59,14 +59,14 @@ func (s *Server) allow(w http.ResponseWriter, r *http.Request) error {
 	if err := readJSON(w, r, &body); err != nil {
 		return err
 	}
-	ds, err := s.allowWithin(r.Context(), body.WaitMS.milliseconds(), body.request())
+	ds, err := a.AllowWithin(r.Context(), body.WaitMS.milliseconds(), body.request())
 	if err != nil {
 		return err
 	}
-	return writeJSON(w, verdictStatus(w, ds[0]), asJSON(ds[0]))
+	return WriteJSON(w, verdictStatus(w, ds[0]), asJSON(ds[0]))
 }
 
-func (s *Server) allowAll(w http.ResponseWriter, r *http.Request) error {
+func (a *API) allowAll(w http.ResponseWriter, r *http.Request) error {
 	var body struct {
 		batchJSON
 		waitJSON
@@ -74,7 +74,7 @@ func (s *Server) allowAll(w http.ResponseWriter, r *http.Request) error {
 	if err := readJSON(w, r, &body); err != nil {
 		return err
 	}
-	ds, err := s.allowWithin(r.Context(), body.WaitMS.milliseconds(), body.requests()...)
+	ds, err := a.AllowWithin(r.Context(), body.WaitMS.milliseconds(), body.requests()...)
 	if err != nil {
 		return err
 	}
@@ -85,15 +85,15 @@ func (s *Server) allowAll(w http.ResponseWriter, r *http.Request) error {
 	for _, d := range ds {
 		answer.Decisions = append(answer.Decisions, asJSON(d))
 	}
-	return writeJSON(w, verdictStatus(w, ds.Tightest()), answer)
+	return WriteJSON(w, verdictStatus(w, ds.Tightest()), answer)
 }
 
-func (s *Server) allowEach(w http.ResponseWriter, r *http.Request) error {
+func (a *API) allowEach(w http.ResponseWriter, r *http.Request) error {
 	var body batchJSON
 	if err := readJSON(w, r, &body); err != nil {
 		return err
 	}
-	outcomes, err := s.cfg.Limiter.AllowEach(r.Context(), body.requests()...)
+	outcomes, err := a.Limiter.AllowEach(r.Context(), body.requests()...)
 	if err != nil {
 		return err
 	}
@@ -103,21 +103,23 @@ func (s *Server) allowEach(w http.ResponseWriter, r *http.Request) error {
 			decisions[i].errorJSON = &errorJSON{o.Err.Error(), apiconv.KindOf(o.Err).Reason}
 		}
 	}
-	return writeJSON(w, http.StatusOK, map[string][]decisionJSON{"decisions": decisions})
+	return WriteJSON(w, http.StatusOK, map[string][]decisionJSON{"decisions": decisions})
 }
 
 // operation answers 200 whatever the decision, since the call itself was done.
 // Only a renewal can be refused.
-func (s *Server) operation(op window.Op) route {
-	return route{http.MethodPost, levelOf(op), func(w http.ResponseWriter, r *http.Request) error {
+func (a *API) operation(op window.Op) Route {
+	return Route{http.MethodPost, request.LevelOf(op), func(w http.ResponseWriter, r *http.Request) error {
 		var body requestJSON
 		if err := readJSON(w, r, &body); err != nil {
 			return err
 		}
 		if op == window.Settle && body.Cost == nil {
 			return request.Invalid("settle needs the true cost")
+		} else if (op == window.Block || op == window.Override) && body.ForMS == nil {
+			return request.Invalid(op.String() + " needs for_ms: how long it lasts, or 0 to end it")
 		}
-		d, err := request.Do(r.Context(), s.cfg.Limiter, op, body.request())
+		d, err := request.Do(r.Context(), a.Limiter, op, body.request())
 		if err != nil {
 			return err
 		}
@@ -125,7 +127,7 @@ func (s *Server) operation(op window.Op) route {
 		if op == window.Renew {
 			status = verdictStatus(w, d)
 		}
-		return writeJSON(w, status, asJSON(d))
+		return WriteJSON(w, status, asJSON(d))
 	}}
 }
 

@@ -1,4 +1,4 @@
-package server
+package httpapi
 
 import (
 	"bytes"
@@ -17,8 +17,6 @@ import (
 	"unicode/utf16"
 	"unicode/utf8"
 
-	"google.golang.org/grpc/codes"
-
 	"github.com/ringfence-go/ringfence"
 	"github.com/ringfence-go/ringfence/internal/apiconv"
 	"github.com/ringfence-go/ringfence/internal/request"
@@ -33,11 +31,14 @@ type requestJSON struct {
 	Shadow  bool        `json:"shadow"`
 	Reserve bool        `json:"reserve"`
 	Receipt string      `json:"receipt"`
-	ForMS   whole       `json:"for_ms"`
+	ForMS   *whole      `json:"for_ms"`
 }
 
 func (r requestJSON) request() ringfence.Request {
-	req := ringfence.Request{Rule: r.Rule, Key: r.Key, Lease: r.Lease, Shadow: r.Shadow, Reserve: r.Reserve, Receipt: r.Receipt, For: r.ForMS.milliseconds()}
+	req := ringfence.Request{Rule: r.Rule, Key: r.Key, Lease: r.Lease, Shadow: r.Shadow, Reserve: r.Reserve, Receipt: r.Receipt}
+	if r.ForMS != nil {
+		req.For = r.ForMS.milliseconds()
+	}
 	if r.Cost != nil {
 		req.Cost = request.ExplicitCost(int64(*r.Cost))
 	}
@@ -85,6 +86,9 @@ func (l *limitJSON) UnmarshalJSON(data []byte) (err error) {
 		return err
 	}
 	var fields struct {
+		Name     string `json:"name"`
+		Spelled  string `json:"limit"`
+		FromDay  *whole `json:"from_day"`
 		Count    whole  `json:"count"`
 		Window   span   `json:"window"`
 		Burst    *whole `json:"burst"`
@@ -101,7 +105,7 @@ func (l *limitJSON) UnmarshalJSON(data []byte) (err error) {
 		return errors.New("limits: burst must be 1 or more")
 	}
 	*(*ringfence.Limit)(l), err = request.LimitFields{
-		Burst: int64(*cmp.Or(fields.Burst, new(whole))),
+		Name: fields.Name, Spelled: fields.Spelled, FromDay: (*int64)(fields.FromDay), Burst: int64(*cmp.Or(fields.Burst, new(whole))),
 		Count: int64(fields.Count), Buckets: int64(fields.Buckets), InFlight: int64(fields.InFlight),
 		Window: time.Duration(fields.Window), Lease: time.Duration(fields.Lease), Per: fields.Per, Zone: fields.Zone,
 	}.Limit()
@@ -132,6 +136,8 @@ type decisionJSON struct {
 	Lease        string          `json:"lease,omitempty"`
 	LeaseMS      int64           `json:"lease_ms,omitempty"`
 	Receipt      string          `json:"receipt,omitempty"`
+	LimitName    string          `json:"limit_name,omitempty"`
+	Blocked      bool            `json:"blocked,omitempty"`
 	*errorJSON
 }
 
@@ -141,17 +147,19 @@ func asJSON(d ringfence.Decision) decisionJSON {
 		RetryAfterMS: request.RoundUp(d.RetryAfter, time.Millisecond), ResetAfterMS: request.RoundUp(d.ResetAfter, time.Millisecond),
 		Degraded: d.Degraded, Cause: d.Cause, WouldDeny: d.WouldDeny, Shadow: d.Shadow,
 		InFlight: d.InFlight, Lease: d.Lease, LeaseMS: d.LeaseFor.Milliseconds(), Receipt: d.Receipt,
+		LimitName: d.LimitName, Blocked: d.Blocked,
 	}
 }
 
-func readBody(w http.ResponseWriter, r *http.Request) ([]byte, error) {
-	data, err := io.ReadAll(http.MaxBytesReader(w, r.Body, maxBodyBytes))
+// ReadBody refuses one that is too large, too slow or not UTF-8.
+func ReadBody(w http.ResponseWriter, r *http.Request) ([]byte, error) {
+	data, err := io.ReadAll(http.MaxBytesReader(w, r.Body, apiconv.MaxRequestBytes))
 	var tooLarge *http.MaxBytesError
 	switch {
 	case errors.As(err, &tooLarge):
-		return nil, httpError{http.StatusRequestEntityTooLarge, fmt.Errorf("the body is larger than %d KiB", maxBodyBytes>>10)}
+		return nil, Refuse(http.StatusRequestEntityTooLarge, fmt.Errorf("the body is larger than %d KiB", apiconv.MaxRequestBytes>>10))
 	case errors.Is(err, os.ErrDeadlineExceeded):
-		return nil, httpError{http.StatusRequestTimeout, fmt.Errorf("the body took more than %s to arrive", readTimeout)}
+		return nil, Refuse(http.StatusRequestTimeout, fmt.Errorf("the body took more than %s to arrive", ReadTimeout))
 	case err != nil:
 		return nil, request.Invalid("reading the body: " + err.Error())
 	case !utf8.Valid(data): // the decoder would turn different keys into the same one
@@ -161,7 +169,7 @@ func readBody(w http.ResponseWriter, r *http.Request) ([]byte, error) {
 }
 
 func readJSON[T any](w http.ResponseWriter, r *http.Request, into *T) error {
-	data, err := readBody(w, r)
+	data, err := ReadBody(w, r)
 	if err != nil {
 		return err
 	}
@@ -238,7 +246,8 @@ func describeType(t reflect.Type) string {
 	}
 }
 
-func writeJSON[T any](w http.ResponseWriter, status int, body T) error {
+// WriteJSON answers with a body that no cache keeps.
+func WriteJSON[T any](w http.ResponseWriter, status int, body T) error {
 	data, err := json.Marshal(body)
 	if err != nil {
 		return err
@@ -249,34 +258,4 @@ func writeJSON[T any](w http.ResponseWriter, status int, body T) error {
 	w.WriteHeader(status)
 	_, _ = w.Write(append(data, '\n')) // a client that has gone needs no answer
 	return nil
-}
-
-// An httpError is one that only HTTP has.
-type httpError struct {
-	status int
-	error
-}
-
-type errorJSON struct {
-	Error  string `json:"error"`
-	Reason string `json:"reason,omitempty"`
-}
-
-func writeError(w http.ResponseWriter, err error) {
-	var own httpError
-	if errors.As(err, &own) {
-		_ = writeJSON(w, own.status, errorJSON{Error: err.Error()})
-		return
-	}
-	kind, status := apiconv.KindOf(err), http.StatusServiceUnavailable
-	switch kind.Code {
-	case codes.InvalidArgument:
-		status = http.StatusBadRequest
-	case codes.NotFound:
-		status = http.StatusNotFound
-	case codes.Internal:
-		status = http.StatusInternalServerError
-	default:
-	}
-	_ = writeJSON(w, status, errorJSON{err.Error(), kind.Reason})
 }

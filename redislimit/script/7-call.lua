@@ -16,6 +16,8 @@ if first then
 end
 
 load()
+local refusal = outdated()
+if refusal then return refusal end
 if (op == 'allow' or op == 'record' or reserve or onlyNamed) and crowded() then return { CROWDED, 0, 0, 0, 0, '' } end
 local answer = decide()
 save()
