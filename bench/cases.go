@@ -20,7 +20,7 @@ type benchCase struct {
 func cases() []benchCase {
 	return []benchCase{
 		{"cluster", cluster}, {"few-callers", fewCallers}, {"skewed", skewed}, {"new-keys", newKeys}, {"total", total}, {"pair", pair},
-		{"exhausted", exhausted}, {"far", far}, {"client", remote}, {"fixed-rate", fixedRate}, {"envoy", envoy}, {"http", overHTTP}, {"wide", wide},
+		{"exhausted", exhausted}, {"far", far}, {"client", remote}, {"fixed-rate", fixedRate}, {"envoy", envoy}, {"http", overHTTP}, {"resp", overRESP}, {"wide", wide},
 		{"local", local}, {"journal", journal}, {"nodes", nodes}, {"arrival", arrival}, {"idle", idle}, {"memory", memory}, {"size", size},
 	}
 }

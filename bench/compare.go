@@ -64,7 +64,9 @@ func (b *bench) measure(c contender, l load) (s *sample) {
 	before := cpuTime(c.pids)
 	s, err := c.drive(l)
 	s.CPU = cpuTime(c.pids) - before
-	if err == nil && c.used != nil {
+	if err == nil && s.check != nil {
+		err = s.check()
+	} else if err == nil && c.used != nil {
 		err = verify(b.ctx, l, s, c.used)
 	}
 	if err != nil {

@@ -71,6 +71,8 @@ type sample struct {
 	Elapsed, CPU    time.Duration
 	Latency         histogram
 	Denied          []bool // by key
+	// check, if set, verifies the counts in place of the contender's used.
+	check func() error
 }
 
 func (s *sample) add(o *sample) {

@@ -4,10 +4,13 @@ package httpapi
 
 import (
 	"context"
+	"encoding/json"
 	"errors"
 	"fmt"
 	"net/http"
 	"time"
+
+	"github.com/ringfence-go/ringfence/api"
 
 	"github.com/ringfence-go/ringfence"
 	"github.com/ringfence-go/ringfence/internal/request"
@@ -68,6 +71,7 @@ func (a *API) Routes() map[string]Route {
 		"/v1/drop":       {http.MethodPost, request.Admin, a.drop},
 		"/v1/stats":      {http.MethodGet, request.Trusted, a.stats},
 		"/metrics":       {http.MethodGet, request.Trusted, a.metrics},
+		"/openapi.json":  {http.MethodGet, request.Anyone, describe},
 		"/healthz":       {http.MethodGet, request.Anyone, a.healthz},
 		"/readyz":        {http.MethodGet, request.Anyone, a.readyz},
 		"/":              pageFile("status.html"),
@@ -79,6 +83,10 @@ func (a *API) Routes() map[string]Route {
 		routes["/"+name] = pageFile(name)
 	}
 	return routes
+}
+
+func describe(w http.ResponseWriter, _ *http.Request) error {
+	return WriteJSON(w, http.StatusOK, json.RawMessage(api.OpenAPI))
 }
 
 // AnyMethod is the Method of a Route that takes all.

@@ -40,7 +40,7 @@ func (f *footprint) read(l *lab, p *fleet.Process) {
 func soak(l *lab) {
 	nodes := l.found(l.hosts(3))
 	early, late := footprint{math.Inf(1), math.Inf(1)}, footprint{math.Inf(1), math.Inf(1)}
-	faults := 0
+	faults, stopErrands := 0, l.runErrands(nodes)
 	for ; l.load.Now() < soakFor; faults++ {
 		switch i := 1 + rand.IntN(2); rand.IntN(5) {
 		case 0:
@@ -66,8 +66,8 @@ func soak(l *lab) {
 			early.read(l, nodes[0])
 		}
 	}
-	l.note = fmt.Sprintf("%d faults. At the node that ran throughout, goroutines went from %.0f to %.0f, and the heap beside counts from %.1f to %.1f MB.",
-		faults, early.goroutines, late.goroutines, early.heapMB, late.heapMB)
+	l.note = fmt.Sprintf("%d faults, and %d keys checked through every call. At the node that ran throughout, goroutines went from %.0f to %.0f, and the heap beside counts from %.1f to %.1f MB.",
+		faults, stopErrands(), early.goroutines, late.goroutines, early.heapMB, late.heapMB)
 	if late.goroutines > early.goroutines+20 || late.heapMB > early.heapMB+5 {
 		l.must(fmt.Errorf("something leaks: %s", l.note))
 	}

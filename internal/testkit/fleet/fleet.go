@@ -67,14 +67,14 @@ func loopbackIP() string {
 // A Host is where a process runs. Starting on it again is a restart.
 type Host struct {
 	Name, Bind, HTTP, GRPC string
-	Zone                   string
+	RESP, Zone             string // either may be empty
 	// Namespace is its network namespace, if it has one.
 	Namespace string
 }
 
 // NewHost picks free loopback addresses.
 func (f *Fleet) NewHost(name string) Host {
-	return Host{Name: name, Bind: f.FreeAddr(), HTTP: f.FreeAddr(), GRPC: f.FreeAddr()}
+	return Host{Name: name, Bind: f.FreeAddr(), HTTP: f.FreeAddr(), GRPC: f.FreeAddr(), RESP: f.FreeAddr()}
 }
 
 // FreeAddr picks a port below those that systems give to outgoing connections.

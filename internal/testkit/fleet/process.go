@@ -32,6 +32,9 @@ func (f *Fleet) Start(h Host) (*Process, error) {
 		f.Binary, "serve", "--rules", "rules.yaml", "--secret-file", "secret", "--token-file", "token",
 		"--name", h.Name, "--zone", h.Zone, "--bind", h.Bind, "--http", h.HTTP, "--grpc", h.GRPC,
 	}
+	if h.RESP != "" {
+		args = append(args, "--resp", h.RESP)
+	}
 	if len(f.Seeds) > 0 {
 		args = append(args, "--join", strings.Join(f.Seeds, ","))
 	}

@@ -115,7 +115,7 @@ func (c *serveCommand) Run(ctx context.Context, streams Streams) (err error) {
 	}
 	b, err := start(ctx, loaded.Rules, logger)
 	if err != nil {
-		return errors.Join(err, api.HTTP.Close(), api.GRPC.Close())
+		return errors.Join(err, closeListeners(api))
 	}
 	api.Cluster, api.Rules, rules.failed = b, rules.current.Load, b.MarkRulesStale
 	api.Limiter, api.Metrics = instrument(b, rules, &certificate.stale, api.Alarms)
@@ -128,6 +128,9 @@ func (c *serveCommand) Run(ctx context.Context, streams Streams) (err error) {
 		defer certificate.follow(ctx, func(*tls.Certificate) error { return nil })()
 	}
 	logger.Info("serving", "http", api.HTTP.Addr(), "grpc", api.GRPC.Addr(), "name", b.Status().Name, "rules", len(loaded.Rules))
+	if api.RESP != nil {
+		logger.Info("serving the Redis protocol", "resp", api.RESP.Addr())
+	}
 	warnIfLocked(api)
 	return errors.Join(serveUntilDone(ctx, api), b.Close())
 }

@@ -1,4 +1,4 @@
-// Package server serves a Limiter over HTTP and gRPC.
+// Package server serves a Limiter over HTTP, gRPC and the Redis protocol.
 package server
 
 import (
@@ -18,6 +18,7 @@ import (
 	"github.com/ringfence-go/ringfence"
 	"github.com/ringfence-go/ringfence/cmd/limiterd/internal/config"
 	"github.com/ringfence-go/ringfence/cmd/limiterd/internal/envoy"
+	"github.com/ringfence-go/ringfence/cmd/limiterd/internal/resp"
 	"github.com/ringfence-go/ringfence/httplimit"
 	"github.com/ringfence-go/ringfence/internal/apiconv"
 	"github.com/ringfence-go/ringfence/internal/guard/alarm"
@@ -44,15 +45,17 @@ type Config struct {
 	Limiter    ringfence.Limiter
 	Cluster    Cluster
 	HTTP, GRPC net.Listener
-	Access     Access
-	Metrics    http.Handler
+	// RESP may be nil.
+	RESP    net.Listener
+	Access  Access
+	Metrics http.Handler
 	// Rules gives the rules that are in force now.
 	Rules func() *config.Config
 	Envoy envoy.Options
 	// Client says how to find a client's address behind the gateways.
 	Client httplimit.Client
 	Alarms *alarm.Board
-	// TLS, if set, is for both listeners.
+	// TLS, if set, is for all listeners.
 	TLS    *tls.Config
 	Logger *slog.Logger
 }
@@ -70,11 +73,15 @@ type Server struct {
 	// stopping ends the streams that would otherwise outlast a shutdown.
 	stopping context.Context
 	stop     context.CancelFunc
+	// forced ends when calls in flight have had their time.
+	forced context.Context
+	force  context.CancelFunc
 }
 
 // Start serves in the background until Shutdown.
 func Start(cfg Config) *Server {
-	s := &Server{cfg: cfg, failed: make(chan error, 2)}
+	s := &Server{cfg: cfg, failed: make(chan error, 3)}
+	s.forced, s.force = context.WithCancel(context.Background())
 	s.stopping, s.stop = context.WithCancel(context.Background())
 	s.httpGate, s.grpcGate = newGate(cfg.Access, cfg.HTTP.Addr()), newGate(cfg.Access, cfg.GRPC.Addr())
 	s.api = &httpapi.API{
@@ -94,7 +101,21 @@ func Start(cfg Config) *Server {
 			s.failed <- err
 		}
 	})
+	if cfg.RESP != nil {
+		s.running.Go(s.serveRESP)
+	}
 	return s
+}
+
+func (s *Server) serveRESP() {
+	g, l := newGate(s.cfg.Access, s.cfg.RESP.Addr()), net.Listener(newListener(s.cfg.RESP, maxConnections, nil))
+	if s.cfg.TLS != nil {
+		l = tls.NewListener(l, s.cfg.TLS)
+	}
+	server := resp.Server{Limiter: s.cfg.Limiter, Admit: func(needs request.Level, token string) error { return g.admit(needs, "Bearer "+token) }}
+	if err := server.Serve(s.stopping, s.forced, l); err != nil {
+		s.failed <- err
+	}
 }
 
 func (s *Server) raiseBadToken(call string, err error) {
@@ -112,6 +133,8 @@ func (s *Server) Failed() <-chan error { return s.failed }
 // Shutdown takes no more calls, and gives those in flight until ctx ends.
 func (s *Server) Shutdown(ctx context.Context) {
 	s.stop()
+	defer s.force()
+	defer context.AfterFunc(ctx, s.force)()
 	defer context.AfterFunc(ctx, s.grpc.Stop)()
 	s.running.Go(s.grpc.GracefulStop)
 	if s.http.Shutdown(ctx) != nil {
