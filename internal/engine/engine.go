@@ -66,6 +66,7 @@ type Engine struct {
 	denied     deniedKeys
 	scarcity   scarcity
 	overrides  knownOverrides
+	brought    recentLimits
 	logger     *slog.Logger
 	staleRules atomic.Bool
 	parts      sync.Pool

@@ -3,6 +3,7 @@ package engine
 import (
 	"cmp"
 	"slices"
+	"sync/atomic"
 	"time"
 
 	"github.com/ringfence-go/ringfence"
@@ -43,6 +44,20 @@ func convert(given []ringfence.Limit) *limits {
 			c.Grain = c.Window / window.Micros(l.Buckets)
 		}
 		ls.converted[i] = c
+	}
+	return ls
+}
+
+// recentLimits spares most requests that bring their own limits the conversion.
+type recentLimits [64]atomic.Pointer[limits]
+
+func (r *recentLimits) convert(given []ringfence.Limit) *limits {
+	last := &given[len(given)-1]
+	slot := &r[uint64(given[0].Count+last.Count+last.Burst+int64(last.Window)+int64(last.FromDay))*0x9e3779b97f4a7c15>>58]
+	ls := slot.Load()
+	if ls == nil || !slices.Equal(ls.given, given) {
+		ls = convert(given)
+		slot.Store(ls)
 	}
 	return ls
 }

@@ -29,8 +29,12 @@ func (e *Engine) resolve(c *Call, s *Set, op window.Op, req *ringfence.Request) 
 		watching := *rule
 		watching.Shadow, watching.blockFor, rule = true, 0, &watching
 	}
-	if c.usual = rule.limits; len(req.Limits) > 0 || rule.overrides != nil {
-		c.usual = rule.limitsFor(req)
+	if c.usual = rule.limits; len(req.Limits) > 0 {
+		c.usual = e.brought.convert(req.Limits)
+	} else if rule.overrides != nil {
+		if override, ok := rule.overrides.find(req.Key); ok {
+			c.usual = override
+		}
 	}
 	q := &c.Query
 	c.Rule, c.op, c.cost, q.Rule, q.Key = rule, op, request.CostOf(req), req.Rule, req.Key
@@ -84,15 +88,6 @@ func (c *Call) readArguments(req *ringfence.Request) error {
 	default:
 	}
 	return nil
-}
-
-func (r *Rule) limitsFor(req *ringfence.Request) *limits {
-	if len(req.Limits) > 0 {
-		return convert(req.Limits)
-	} else if override, ok := r.overrides.find(req.Key); ok {
-		return override
-	}
-	return r.limits
 }
 
 // putUnder sets the query's limits: those of an override, or the usual ones if it is nil. A cost
