@@ -85,7 +85,7 @@ func TestErrorsGiveLineAndCause(t *testing.T) {
 		head + "  limits: [1/s]":                    "line 3: did not find expected '-'",
 		head + "    limits: [1/s\n\n":               "flow sequence that starts on line 3",
 		"```yaml\n" + head:                          "line 1: found character",
-		head + "    limit: [1/s]":                   `line 3: unknown field "limit" in a rule; it may have accept_loss_after, except, ipv6_prefix, key, limits,`,
+		head + "    limit: [1/s]":                   `line 3: unknown field "limit" in a rule; it may have accept_loss_after, block_for, except, ipv6_prefix, key, limits,`,
 		head + "    # caf\xe9\n    limits: 1/s":     "line 3: invalid trailing UTF-8 octet (value: 10); save the file as UTF-8",
 		head + "    name: b":                        "line 3: this key of a rule repeats the one on line 2",
 		head + "    limits: [1,000/s]":              "line 3: limit \"1\" has no window; inside [ ] a comma splits a number",
