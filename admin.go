@@ -11,7 +11,7 @@ type Admin interface {
 	// Usage reports on every limit of a key, and charges nothing.
 	Usage(ctx context.Context, req Request) (Usage, error)
 	// Override gives a key req.Limits for req.For, in place of its rule's and of any in a
-	// request. What it has used stays used. A For of zero ends an override.
+	// request. What it has used stays used under a limit of the same kind. A For of zero ends an override.
 	Override(ctx context.Context, req Request) (Decision, error)
 	// Block denies a key for req.For, in place of any earlier block, pause or lockout. A For
 	// of zero ends those. Like Override, it answers as a Peek at cost 1 would next.

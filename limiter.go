@@ -40,7 +40,7 @@ type Limiter interface {
 	// Refund takes the cost off the key's oldest admissions.
 	Refund(ctx context.Context, req Request) (Decision, error)
 	// Reset makes the key's limits whole: those of req.Limits if it has any, and otherwise
-	// all of them, which also ends a block. An override stays.
+	// all of them, which also ends a pause or a block. Any reset ends a lockout. An override stays.
 	Reset(ctx context.Context, req Request) (Decision, error)
 	// Pause denies the key for req.For from now, or until a Reset. It never shortens a pause.
 	Pause(ctx context.Context, req Request) (Decision, error)

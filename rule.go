@@ -25,6 +25,7 @@ type Rule struct {
 	// Shadow rules count and report, but never deny.
 	Shadow bool
 	// BlockFor locks a key out for so long when a call is denied. Calls meanwhile do not lengthen that.
+	// It ends early if a Settle gives back what the call was denied for.
 	BlockFor time.Duration
 }
 

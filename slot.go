@@ -21,9 +21,9 @@ func KeepSlot(ctx context.Context, l Limiter, req Request, d Decision) (release 
 }
 
 // HoldSlot renews the slot that a decision acquired for req, if it did, until release is
-// called. That must be done, and may be again. Call HoldSlot at once, as it times the lease
-// from now. The context ends with ctx, or with the cause
-// ErrSlotLost when a renewal is denied or the lease runs out without one.
+// called. Always call release; calling it twice is safe. Call HoldSlot at once, as it times the
+// lease from now. The context ends with ctx, or with the cause ErrSlotLost
+// when a renewal is denied or the lease runs out without one.
 func HoldSlot(ctx context.Context, l Limiter, req Request, d Decision) (held context.Context, release func()) {
 	if d.Lease == "" {
 		return ctx, func() {}

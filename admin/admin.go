@@ -17,7 +17,7 @@ import (
 
 // Handler checks no token: whoever reaches it can see keys, reset them and change the
 // cluster. Mount it behind your own authentication. It does refuse calls from other web
-// sites, so that may be by cookie.
+// sites, so authentication by cookie is safe.
 //
 //	mux.Handle("/limiter/", requireStaff(http.StripPrefix("/limiter", admin.Handler(n))))
 func Handler(n *node.Node) http.Handler {

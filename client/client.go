@@ -1,5 +1,5 @@
 // Package client is a ringfence.Limiter that asks a limiterd cluster. It suits
-// short-lived processes, which should own no keys.
+// scripts, and processes that cannot take connections.
 package client
 
 import (

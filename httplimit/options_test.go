@@ -11,6 +11,7 @@ import (
 
 	"github.com/ringfence-go/ringfence"
 	"github.com/ringfence-go/ringfence/httplimit"
+	"github.com/ringfence-go/ringfence/internal/testkit/limitertest"
 )
 
 func answerTo(h http.Handler, path string) *httptest.ResponseRecorder {
@@ -56,4 +57,14 @@ func TestAPanicStaysCharged(t *testing.T) {
 	h := limit(http.HandlerFunc(func(http.ResponseWriter, *http.Request) { panic("a fault") }))
 	assert.Panics(t, func() { answerTo(h, "/") })
 	assert.Equal(t, 429, answerTo(h, "/").Code)
+}
+
+func TestTwoChecksOnOneKeyKeepTheLimitsOfBoth(t *testing.T) {
+	under := func(spellings ...string) httplimit.Check {
+		return httplimit.Check{Rule: "r", Limits: func(*http.Request) []ringfence.Limit { return limitertest.Limits(spellings...) }}
+	}
+	h := guard(limitedTo(t, "9/h"), httplimit.Config{}, under("5/h"), under("2/h", "7/day"))
+	for _, status := range []int{200, 200, 429} {
+		assert.Equal(t, status, answerTo(h, "/").Code)
+	}
 }

@@ -47,7 +47,7 @@ func newSite(t *testing.T) *site {
 	t.Parallel()
 	app := httptest.NewServer(http.HandlerFunc(serveApp))
 	t.Cleanup(app.Close)
-	f := newFleet(t, shipped(t, "rules.yaml")+`
+	f := newFleet(t, strings.Replace(shipped(t, "rules.yaml"), "100/min", "99/min", 1)+`
   - {name: six, limits: [6/h], match: {path: [/static, /spa, /accel, /echo]}}
   - {name: many, limits: [100000/h], match: {path: /many}}`)
 	f.Flags = []string{"--trusted-proxies", fmt.Sprint("127.0.0.1,127.0.1.", balancer)}
@@ -170,13 +170,14 @@ func (s *site) checkWhoIsCharged() {
 
 // checkFaults leaves every node dead.
 func (s *site) checkFaults() {
+	const limit = 99 // which gets no credit; that of a lost node would stay charged
 	spend := func(key string, fault func()) {
 		for i := range 130 {
 			if i == 40 {
 				fault()
 			}
 			got := s.send(1, "POST /v1/items", "body", "X-Api-Key: "+key, "Authorization: Bearer the-clients-own", "X-Forwarded-Host: other")
-			if require.Equal(s, i < 100, got.status == 200, "call %d: %v", i, got); i >= 100 {
+			if require.Equal(s, i < limit, got.status == 200, "call %d: %v", i, got); i >= limit {
 				require.Equal(s, 429, got.status)
 				assert.Regexp(s, `^[1-6]?\d$`, got.header.Get("Retry-After"))
 				assert.Contains(s, got.header.Get("RateLimit"), `"api";a=0`)

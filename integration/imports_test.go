@@ -23,6 +23,7 @@ func TestImportRules(t *testing.T) {
 		"/httplimit":         append(heavy, "/node/", "grpc"),
 		"/grpclimit":         append(heavy, "/node/"),
 		"/redislimit":        {"/node/", "grpc", "memberlist"},
+		"/admin":             {"redis", "envoyproxy", "yaml", "kong", "/cmd/"},
 		"/node":              heavy,
 	} {
 		output, err := exec.Command("go", "list", "-deps", "-f", "{{if not .Standard}}{{.ImportPath}}{{end}}", module+pkg).Output()

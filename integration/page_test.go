@@ -30,10 +30,11 @@ import (
 var screenshot = flag.String("screenshot", "", "let TestStatusPage fill its charts, and save the page to this PNG file")
 
 func TestStatusPage(t *testing.T) {
-	const (
-		adminToken = "the-administrators-token"
-		markup     = `<img src=x onerror=alert(1)>`
-	)
+	const adminToken = "the-administrators-token"
+	markup := `<img src=x onerror=alert(1)>`
+	if *screenshot != "" {
+		markup = "mallory"
+	}
 	f := newFleet(t, "rules: [{name: vendor, limits: [50/s]}, {name: login, limits: [5/min]}, {name: trial, limits: [20/s], shadow: true}]")
 	f.Flags = []string{"--admin-token-file", writeFile(t, "admin", adminToken)}
 	nodes, load := startCluster(t, f, 3), fleet.NewLoad(t.Context())
@@ -75,7 +76,7 @@ func TestStatusPage(t *testing.T) {
 	signIn(adminToken)
 	awaitText(t, text, markup)
 	assert.Equal(t, "0", evaluate("document.images.length"))
-	evaluate(`[...document.querySelectorAll(".key")].find((k) => k.textContent.startsWith("<")).click()`)
+	evaluate(fmt.Sprintf(`[...document.querySelectorAll(".key")].find((k) => k.textContent === %q).click()`, markup))
 	awaitText(t, text, "5 of 5")
 	assert.Regexp(t, `login\s+5/min\s+5 of 5.*\s+n\d, n\d`, text())
 	press := func(id, outcome string) {

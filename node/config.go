@@ -44,7 +44,7 @@ type Config struct {
 	Expect int
 	// Name is unique in the cluster. Empty means the advertised address.
 	Name string
-	// Zone is what this node fails with. A key's two copies are in different zones.
+	// Zone is this node's failure domain, such as an availability zone. A key's two copies are in different zones.
 	Zone string
 	// Holders is how many members hold counts, at least. The rest are callers, which get the
 	// same answers from those. Zero means 5, and it is never under 3.

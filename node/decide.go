@@ -168,7 +168,10 @@ func (n *Node) setAnswer(ctx context.Context, c *engine.Call, res *peer.Result) 
 	case peer.Unsupported:
 		return fmt.Errorf("%w: the key's owner is of an earlier release, which lacks this call or kind of limit", ringfence.ErrUnavailable)
 	default:
-		if n.degraded[res.Cause].Add(1); res.Cause == peer.Lost && !c.Rule.Local {
+		if !res.Outdated { // or it is made again
+			n.degraded[res.Cause].Add(1)
+		}
+		if res.Cause == peer.Lost && !c.Rule.Local {
 			n.reach.markedAt.Store(int64(n.clock.now().Windows))
 		}
 	}

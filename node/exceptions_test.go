@@ -11,6 +11,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/ringfence-go/ringfence"
+	"github.com/ringfence-go/ringfence/internal/behalf"
 	"github.com/ringfence-go/ringfence/internal/testkit/limitertest"
 	"github.com/ringfence-go/ringfence/internal/testkit/nodetest"
 	"github.com/ringfence-go/ringfence/node"
@@ -66,4 +67,28 @@ func TestTooManyOverrides(t *testing.T) {
 	require.NoError(t, err)
 	assert.True(t, all.More)
 	assert.Len(t, all.List, ringfence.MaxListed)
+}
+
+func TestRepeatThroughANodeThatKnowsOtherLimits(t *testing.T) {
+	t.Parallel()
+	nodes := nodetest.Cluster(t, 3, node.Config{Rules: []ringfence.Rule{{Name: "r", Limits: limitertest.Limits("5/h")}}})
+	wider := limitertest.Limits("100/h", "50/day")
+	_, err := nodes[0].Override(t.Context(), ringfence.Request{Rule: "r", Key: "overridden", Limits: wider, For: time.Hour})
+	require.NoError(t, err)
+	for client, c := range []struct {
+		first ringfence.Request
+		limit int64
+	}{{ringfence.Request{Rule: "r", Key: "overridden"}, 50}, {ringfence.Request{Rule: "r", Key: "rules differ", Limits: wider}, 5}} {
+		origin := behalf.Origin{Client: uint64(client + 1), Stream: 1, ID: 128}
+		_, err := nodes[0].Allow(behalf.With(t.Context(), &behalf.Call{Origin: origin}), c.first)
+		require.NoError(t, err)
+		origin.Stream, origin.Repeated = 2, true
+		d, err := nodes[1].Allow(behalf.With(t.Context(), &behalf.Call{Origin: origin}), ringfence.Request{Rule: "r", Key: c.first.Key})
+		require.NoError(t, err)
+		assert.True(t, d.Allowed && !d.Degraded && d.Remaining <= d.Limit, d)
+		assert.Equal(t, c.limit, d.Limit)
+		u, err := nodes[0].Usage(t.Context(), c.first)
+		require.NoError(t, err)
+		assert.EqualValues(t, 1, u.Limits[0].Used)
+	}
 }

@@ -17,7 +17,7 @@ type Status struct {
 	// Answering means that calls should be sent here: the node is Ready, or it has restarted
 	// with others that wait for one more, and gives degraded answers meanwhile.
 	Answering bool `json:"answering"`
-	// Stalled means that some partition has not got on for ten seconds, so calls on it hang.
+	// Stalled means that some partition has made no progress for ten seconds, so calls on it hang.
 	Stalled bool `json:"stalled,omitempty"`
 	// Settled means that every partition has its owner and its backup, with
 	// complete copies: the cluster can afford to lose a node.

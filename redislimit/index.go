@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"context"
 	"fmt"
-	"strconv"
 	"strings"
 
 	"github.com/redis/go-redis/v9"
@@ -72,7 +71,8 @@ func (s *store) List(ctx context.Context, rule, prefix string) (found []window.E
 		members, seen := s.client.ZScan(ctx, s.index(op), 0, "", 1000).Iterator(), map[string]bool{}
 		for isMember := true; err == nil && len(found) <= ringfence.MaxListed && members.Next(ctx); isMember = !isMember {
 			var e window.Exception
-			if e.Rule, e.Key, _ = strings.Cut(members.Val(), "\x00"); !isMember || seen[members.Val()] || rule != "" && e.Rule != rule || !strings.HasPrefix(e.Key, prefix) {
+			e.Rule, e.Key, _ = strings.Cut(members.Val(), "\x00")
+			if !isMember || seen[members.Val()] || rule != "" && e.Rule != rule || !strings.HasPrefix(e.Key, prefix) {
 				continue
 			}
 			seen[members.Val()] = true
@@ -90,17 +90,23 @@ func (s *store) List(ctx context.Context, rule, prefix string) (found []window.E
 
 // readException fills in what the key has of one kind. Its override comes with the refusal of a call that lacks it.
 func (s *store) readException(ctx context.Context, op window.Op, e *window.Exception) error {
+	ctx, cancel := context.WithTimeout(ctx, s.cfg.Timeout)
+	defer cancel()
 	q := window.ListQuery(0, e.Rule, e.Key)
 	q.Op = window.Usage
 	v, err := verdictOf(s.run(ctx, &q, behalf.Origin{}), &q)
-	if err == nil && v.Outdated && op == window.Override {
-		e.Override, e.Left = v.Detail, v.ResetAfter
-	} else if q.Override = v.Detail; err == nil && v.Outdated {
+	if op == window.Override {
+		if v.Outdated {
+			e.Override, e.Left = v.Detail, v.ResetAfter
+		}
+		return err
+	}
+	if v.Outdated {
+		q.Override = v.Detail
 		v, err = verdictOf(s.run(ctx, &q, behalf.Origin{}), &q)
 	}
-	if paused, _, _ := strings.Cut(v.Detail, " "); err == nil && !v.Outdated && op == window.Block {
-		left, _ := strconv.ParseInt(paused, 10, 64)
-		e.Left = window.Micros(left)
+	if !v.Outdated {
+		e.Left = window.ReadUsage(v.Detail).PausedFor
 	}
 	return err
 }

@@ -9,6 +9,7 @@ import (
 	"github.com/ringfence-go/ringfence/internal/budget"
 	"github.com/ringfence-go/ringfence/internal/degraded"
 	"github.com/ringfence-go/ringfence/internal/engine"
+	"github.com/ringfence-go/ringfence/ring"
 	"github.com/ringfence-go/ringfence/window"
 )
 
@@ -21,7 +22,7 @@ const (
 // memory holds what Redis does not: rules of local scope, and what was admitted while it was down.
 type memory struct {
 	mu    sync.Mutex
-	local *window.Table
+	local [ring.Partitions]*window.Table // so that each is quick to search, as at a node
 	share degraded.Share
 	// sentThrough is how far the taking of unsent admissions has come.
 	sentThrough window.Position
@@ -30,14 +31,17 @@ type memory struct {
 func (m *memory) init() {
 	b := budget.New(maxBytes)
 	table := func() *window.Table { return window.NewTable(rand.Uint32()).ReportTo(b) }
-	m.local, m.share = table(), degraded.Share{Admitted: table(), Unsent: table(), Known: table(), Budget: b}
+	for i := range m.local {
+		m.local[i] = table()
+	}
+	m.share = degraded.Share{Admitted: table(), Unsent: table(), Known: table(), Budget: b}
 }
 
 func (m *memory) decideLocal(now window.Micros, c *engine.Call) {
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	c.Verdict = window.Verdict{}
-	c.Cause = degraded.Decide(&c.Verdict, m.local, m.share.Budget, now, &c.Query, c.Fallback, nil)
+	c.Cause = degraded.Decide(&c.Verdict, m.local[degraded.NameOf(&c.Query)%ring.Partitions], m.share.Budget, now, &c.Query, c.Fallback, nil)
 }
 
 func (m *memory) degrade(now window.Micros, c *engine.Call, instances int64) {
@@ -58,8 +62,11 @@ func (m *memory) learn(madeAt window.Micros, c *engine.Call) {
 func (m *memory) list(now window.Micros, rule, prefix string) (found []window.Exception, more bool) {
 	m.mu.Lock()
 	defer m.mu.Unlock()
-	v := m.local.Apply(now, new(window.ListQuery(0, rule, prefix)), nil)
-	return window.ReadExceptions(v.Detail), v.Crowded
+	for _, table := range m.local {
+		v := table.Apply(now, new(window.ListQuery(0, rule, prefix)), nil)
+		found, more = append(found, window.ReadExceptions(v.Detail)...), more || v.Crowded
+	}
+	return found, more
 }
 
 // amend answers for a receipt that was given while Redis was down, and reports whether it has.
@@ -84,9 +91,13 @@ func (m *memory) sweep(now window.Micros) {
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	for _, rule := range m.share.Budget.ShadowsInTheWay() {
-		m.local.DropRule(rule)
+		for _, table := range m.local {
+			table.DropRule(rule)
+		}
 		m.share.DropRule(rule)
 	}
-	m.local.Sweep(now, sweepBudget)
+	for _, table := range m.local {
+		table.Sweep(now, sweepBudget/ring.Partitions)
+	}
 	m.share.Sweep(now, sweepBudget)
 }

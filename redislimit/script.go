@@ -55,7 +55,7 @@ func (s *store) args(q *window.Query, origin behalf.Origin) []any {
 	for i := range q.Limits {
 		l := &q.Limits[i]
 		log := [...]string{window.Sliding: "s", window.Calendar: "p", window.Slots: "f", window.Tokens: "t"}[l.Kind] + strconv.FormatInt(l.Name, 10)
-		args = append(args, log, l.Capacity(), l.Count, int64(l.Window), int64(l.Grain+l.Elapsed))
+		args = append(args, log, l.Capacity(), l.Count, int64(l.Window), int64(l.Grain+l.Elapsed), int64(l.Following))
 	}
 	return args
 }
@@ -78,7 +78,7 @@ func verdictOf(reply *redis.Cmd, q *window.Query) (v window.Verdict, err error) 
 	for i := 0; ok && i < len(numbers); i++ {
 		numbers[i], ok = items[i].(int64)
 	}
-	if !ok || uint64(numbers[1]) >= uint64(len(q.Limits)) {
+	if !ok {
 		return v, errors.New("the script's reply has the wrong shape")
 	}
 	receipt, _ := items[len(numbers)].(string)
@@ -86,9 +86,11 @@ func verdictOf(reply *redis.Cmd, q *window.Query) (v window.Verdict, err error) 
 	if len(items) > len(numbers)+1 {
 		detail, _ = items[len(numbers)+1].(string)
 	}
-	return window.Verdict{
+	v = window.Verdict{
 		Allowed: numbers[0] == statusAllowed, Crowded: numbers[0] == statusCrowded, Paused: numbers[0] == statusPaused, Outdated: numbers[0] == statusOutdated,
 		Tightest: uint8(numbers[1]), Remaining: numbers[2], Detail: detail,
 		RetryAfter: window.Micros(numbers[3]), ResetAfter: window.Micros(numbers[4]), Receipt: receipt,
-	}, nil
+	}
+	v.FitTo(q)
+	return v, nil
 }

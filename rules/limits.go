@@ -81,3 +81,13 @@ func parsed[T any](v yamlfile.Value, what string, parse func(string) (T, error))
 	result, err = parse(text)
 	return result, v.Wrap(err)
 }
+
+// isWord reports whether a word stands in place of a list of limits.
+func isWord(v yamlfile.Value, word string) bool {
+	items := v.Items()
+	if len(items) != 1 {
+		return false
+	}
+	text, _ := items[0].Text("")
+	return strings.EqualFold(text, word)
+}

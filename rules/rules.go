@@ -77,10 +77,18 @@ func (p *parser) readRules(list yamlfile.Value) error {
 }
 
 func (p *parser) readRule(v yamlfile.Value) (r ringfence.Rule, err error) {
-	var route routeReader
+	var (
+		route       routeReader
+		fromRequest bool
+	)
 	err = v.Read("a rule", route.addTo(yamlfile.Fields{
-		"name":      func(v yamlfile.Value) (err error) { r.Name, err = v.Text("name"); return },
-		"limits":    func(v yamlfile.Value) (err error) { r.Limits, err = readLimits(v); return },
+		"name": func(v yamlfile.Value) (err error) { r.Name, err = v.Text("name"); return },
+		"limits": func(v yamlfile.Value) (err error) {
+			if fromRequest = isWord(v, "from_request"); !fromRequest {
+				r.Limits, err = readLimits(v)
+			}
+			return err
+		},
 		"overrides": func(v yamlfile.Value) (err error) { r.Overrides, err = readOverrides(v); return },
 		"shadow":    func(v yamlfile.Value) (err error) { r.Shadow, err = v.Bool("shadow"); return },
 		"block_for": into(&r.BlockFor, "block_for", func(text string) (time.Duration, error) {
@@ -103,8 +111,10 @@ func (p *parser) readRule(v yamlfile.Value) (r ringfence.Rule, err error) {
 	if err != nil {
 		return r, err
 	}
-	if r.Name != "" && len(r.Limits) == 0 {
-		return r, v.Errorf("rule %q has no limits", r.Name)
+	if fromRequest && route.given {
+		return r, v.Errorf("rule %q is for a gateway, whose requests bring no limits", r.Name)
+	} else if r.Name != "" && len(r.Limits) == 0 && !fromRequest {
+		return r, v.Errorf(`rule %q has no limits; if each request brings its own, write "limits: from_request"`, r.Name)
 	}
 	if err := r.Validate(); err != nil || !route.given {
 		return r, v.Wrap(err)
@@ -137,11 +147,7 @@ func readOverrides(v yamlfile.Value) (overrides []ringfence.Override, err error)
 		return nil, err
 	}
 	for _, p := range pairs {
-		o := ringfence.Override{Key: p.Name}
-		if items := p.Value.Items(); len(items) == 1 {
-			text, _ := items[0].Text("")
-			o.Unlimited = strings.EqualFold(text, "unlimited")
-		}
+		o := ringfence.Override{Key: p.Name, Unlimited: isWord(p.Value, "unlimited")}
 		if !o.Unlimited {
 			if o.Limits, err = readLimits(p.Value); err != nil {
 				return nil, err

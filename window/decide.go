@@ -146,11 +146,12 @@ func (st *step) run(q *Query) Verdict {
 		return Verdict{Crowded: true}
 	case q.Op == Override:
 		st.setException(&header{logName: overrideLog(), text: q.Override}, q.For)
-		if q.For > 0 {
-			st.rename(q)
-		}
+		st.rename(q)
 	case q.Op == Block:
+		st.endLockout()
 		st.setException(&header{logName: pauseLog()}, q.For)
+	case q.Op == Settle, q.Op == Undo, q.Op == Revoke:
+		st.correct(q)
 	case traits.Frees:
 		st.free(q)
 	case q.Op == Repay:
@@ -180,7 +181,7 @@ func (st *step) withoutCharge(q *Query) Verdict {
 	st.rename(q)
 	v := st.judge(q, q.Ahead+q.Cost)
 	if !v.Allowed && st.locksOut(q, &v) {
-		st.pause(q.For)
+		st.lockOut(q)
 		st.read(q)
 		return st.judge(q, q.Ahead+q.Cost)
 	}
@@ -196,7 +197,7 @@ func (st *step) find(limit *Limit) *log {
 
 func (st *step) read(q *Query) {
 	if !q.DespitePause {
-		st.paused = st.rec.leftOf(st.now, pauseLog())
+		st.paused = st.rec.pausedFor(st.now)
 	}
 	for i := range q.Limits {
 		st.readings[i] = st.find(&q.Limits[i]).read(st.now, &q.Limits[i])
@@ -223,7 +224,7 @@ func (st *step) eachLog(q *Query, visit func(*Limit, *header)) {
 			}
 		}
 		if limit.Kind == Tokens {
-			h.refill = limit.refill()
+			h.refill, h.refillUntil = limit.refill(), st.overrideEnd(q, limit)
 		}
 		visit(limit, h)
 	}
@@ -232,7 +233,7 @@ func (st *step) eachLog(q *Query, visit func(*Limit, *header)) {
 // rename tells the logs of a call that is not charged which limits they are now under.
 func (st *step) rename(q *Query) {
 	st.eachLog(q, func(limit *Limit, h *header) {
-		if l := st.find(limit); l != nil && (l.header.refill != h.refill || !slices.Equal(l.header.views, h.views)) {
+		if l := st.find(limit); l != nil && (l.header.refill != h.refill || l.header.refillUntil != h.refillUntil || !slices.Equal(l.header.views, h.views)) {
 			st.write(h, change{verb: rename})
 		} else if l != nil && limit.Kind == Calendar {
 			st.drawOut(l, limit)

@@ -23,6 +23,7 @@ func (st *step) free(q *Query) {
 			}
 		}
 	default:
+		st.endLockout()
 		for i := range q.Limits {
 			if l := st.find(&q.Limits[i]); l != nil && l.header.kind == Sliding {
 				st.write(l.header, change{verb: floor, view: q.Limits[i].view()})

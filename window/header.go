@@ -21,11 +21,13 @@ type header struct {
 	author Author
 	views  []view // of a sliding log
 	refill refill // of a token bucket
-	text   string // of an override
+	// refillUntil is the end of the override that the refill comes from, or zero.
+	refillUntil Micros
+	text        string // of an override
 }
 
 func (h *header) equal(o *header) bool {
-	return h.logName == o.logName && h.author == o.author && h.refill == o.refill && h.text == o.text && slices.Equal(h.views, o.views)
+	return h.logName == o.logName && h.author == o.author && h.refill == o.refill && h.refillUntil == o.refillUntil && h.text == o.text && slices.Equal(h.views, o.views)
 }
 
 // headers shares recent headers among the logs of a table.
@@ -42,7 +44,7 @@ func (hs *headers) share(h *header) *header {
 			return known
 		}
 	}
-	own := &header{h.logName, h.author, append([]view(nil), h.views...), h.refill, strings.Clone(h.text)}
+	own := &header{h.logName, h.author, append([]view(nil), h.views...), h.refill, h.refillUntil, strings.Clone(h.text)}
 	hs.hadOverride = hs.hadOverride || h.kind == overrides
 	hs.recent[hs.next], hs.next = own, (hs.next+1)%len(hs.recent)
 	return own
@@ -65,17 +67,21 @@ func (h *header) append(b *wire.Buffer) {
 	}
 	if h.kind == overrides {
 		b.Text(h.text)
+	} else if h.kind == Tokens {
+		b.Int(int64(h.refillUntil))
 	}
 }
 
 func (hs *headers) read(r *wire.Reader, name logName) *header {
 	var views [MaxWindows]view
-	h := header{name, readAuthor(r), views[:0], refill{int64(r.UpTo(maxCost)), Micros(r.UpTo(maxSpan))}, ""}
+	h := header{name, readAuthor(r), views[:0], refill{int64(r.UpTo(maxCost)), Micros(r.UpTo(maxSpan))}, 0, ""}
 	for range r.UpTo(MaxWindows) {
 		h.views = append(h.views, readView(r))
 	}
 	if name.kind == overrides {
 		h.text = r.Text()
+	} else if name.kind == Tokens {
+		h.refillUntil = readTime(r)
 	}
 	if name.kind == Tokens && (h.refill.count == 0 || h.refill.every == 0) {
 		r.Fail()

@@ -172,7 +172,7 @@ func (l *log) read(now Micros, limit *Limit) reading {
 	switch limit.Kind {
 	case Tokens:
 		bucket := l.folded()
-		return reading{bucket, bucket.owed(at), l.lent()}
+		return reading{bucket, bucket.owedUnder(at, limit.refill()), l.lent()}
 	case Sliding:
 		return reading{l, l.total() - l.outside(at, limit.view()), l.lent()}
 	default:

@@ -58,3 +58,19 @@ func TestRefundOfAnotherKeyLeavesAnAdmissionRevocable(t *testing.T) {
 	table.Apply(start+ms, doing(window.Refund, q, ""), nil)
 	assert.EqualValues(t, 9, table.Apply(start+ms, doing(window.Revoke, q, first.Receipt), nil).Remaining)
 }
+
+func TestOverridesOfTwoBranchesDoNotMix(t *testing.T) {
+	earlier, later, q := authored(1, false), authored(2, false), take("k", 10, hour)
+	set := doing(window.Override, q, "")
+	set.Override, set.For = "small", 300*day
+	earlier.Apply(start, set, nil)
+	set.Override, set.For = "huge", hour
+	later.Apply(start, set, nil)
+	copyAll(t, earlier, later, start, start, 100)
+	copyAll(t, later, earlier, start, start, 100)
+	for _, table := range []*window.Table{earlier, later} {
+		var v window.Verdict
+		table.Outdated(&v, start, q)
+		assert.Equal(t, window.Verdict{Outdated: true, Detail: "huge", ResetAfter: hour}, v)
+	}
+}

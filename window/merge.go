@@ -207,6 +207,9 @@ func (t *Table) absorb(now Micros, rec *record, theirs *log) {
 // takeFrom adds the admissions and open receipts that another log leads by. Which entries
 // those are is not kept, so it takes the newest that they can be.
 func (l *log) takeFrom(now Micros, other *log, d lead) {
+	if l.header.kind == overrides { // or one would get the other's end
+		return
+	}
 	at, shift := now-l.skew, other.skew-l.skew
 	for _, o := range other.loans() {
 		if l.findLoan(mark{writerID: o.writerID, serial: o.serial}) < 0 && l.serialsKnown(other, receiptBlock{writerID: o.writerID, first: o.serial})&1 == 0 {

@@ -18,8 +18,8 @@ const (
 func startOf(name int64) Micros { return Micros(name&(1<<dayShift-1)>>2) * 60 * Second }
 
 // acrossMoves returns the query as it applies to a key whose month began on another day. That
-// month goes on until the next start that is named now, if that is later than its own end. So
-// moving the day frees nothing.
+// month goes on until the first new billing day that is not before its own end. So moving the
+// day frees nothing.
 func (st *step) acrossMoves(q *Query) *Query {
 	for i := range q.Limits {
 		limit := &q.Limits[i]
@@ -40,8 +40,12 @@ func (st *step) acrossMoves(q *Query) *Query {
 			if left <= periodGrace && max(left-limit.Window, limit.Window-left) > periodGrace {
 				continue
 			}
-			moved.Name, moved.Window, most = name, max(left, limit.Window), l.total()
-			if startOf(limit.Name)+limit.Length()-startOf(name) > longestMove {
+			end := limit.Window
+			if left > end+periodGrace {
+				end += limit.Following
+			}
+			moved.Name, moved.Window, most = name, max(left, end), l.total()
+			if startOf(limit.Name)+limit.Elapsed+end-startOf(name) > longestMove {
 				moved.Window = max(left, 1)
 			}
 		}

@@ -37,6 +37,7 @@ func (q *Query) Append(b *wire.Buffer) {
 		b.Uint(uint64(l.Window))
 		if b.Uint(uint64(l.Grain)); l.Kind != Sliding {
 			b.Uint(uint64(l.Elapsed))
+			b.Uint(uint64(l.Following))
 			b.Uint(uint64(l.Burst))
 			b.Uint(uint64(l.Name))
 		}
@@ -69,7 +70,8 @@ func (q *Query) Decode(data []byte) error {
 	for range r.UpTo(MaxLimits) {
 		l := Limit{Kind: Kind(r.Byte()), Count: int64(r.UpTo(maxCost)), Window: Micros(r.UpTo(maxSpan)), Grain: Micros(r.UpTo(maxSpan))}
 		if l.Kind != Sliding {
-			l.Elapsed, l.Burst, l.Name = Micros(r.UpTo(maxSpan)), int64(r.UpTo(maxCost)), int64(r.UpTo(maxTime))
+			l.Elapsed, l.Following = Micros(r.UpTo(maxSpan)), Micros(r.UpTo(maxSpan))
+			l.Burst, l.Name = int64(r.UpTo(maxCost)), int64(r.UpTo(maxTime))
 		}
 		if l.Window == 0 || l.Count == 0 || l.Kind == Tokens && l.Burst == 0 {
 			r.Fail()

@@ -46,9 +46,21 @@ func (l *log) balance(at Micros) int64 {
 
 func (l *log) owed(at Micros) int64 { return max(0, l.balance(at)) }
 
+// catchUp is how many more tokens have come back at another rate, since the override that
+// gave the bucket its own has ended.
+func (l *log) catchUp(at Micros, f refill) int64 {
+	from := max(l.header.refillUntil, l.newest.head)
+	if l.header.refillUntil == 0 || at <= from || f == l.header.refill {
+		return 0
+	}
+	return max(0, f.tokensIn(at-from)-(l.balance(from)-l.balance(at)))
+}
+
+func (l *log) owedUnder(at Micros, f refill) int64 { return max(0, l.balance(at)-l.catchUp(at, f)) }
+
 func (l *log) timeToOwe(at Micros, f refill, room int64) Micros {
 	if f != l.header.refill {
-		return f.timeFor(l.owed(at) - room)
+		return f.timeFor(l.owedUnder(at, f) - room)
 	}
 	r := &l.newest
 	return r.head + f.timeFor(r.cost-room) - at
@@ -59,6 +71,7 @@ func (l *log) timeToOwe(at Micros, f refill, room int64) Micros {
 // An open receipt follows the lowest balance since its admission, as if the bucket had no
 // brim. That is how much less the admission could have cost before tokens would have spilled.
 func (l *log) drain(at Micros, f refill) {
+	l.newest.cost -= l.catchUp(at, f)
 	r, old, balance := &l.newest, l.header.refill, l.balance(at)
 	for i, b := range l.openBlocks() {
 		if balance <= 0 {

@@ -4,13 +4,15 @@ func (st *step) left(q *Query, i int) int64 {
 	return q.Limits[i].Capacity() - st.readings[i].used - st.readings[i].lent
 }
 
-func (st *step) fits(q *Query, cost int64) bool {
+func (st *step) fits(q *Query, cost int64) bool { return st.paused == 0 && st.hasRoom(q, cost) }
+
+func (st *step) hasRoom(q *Query, cost int64) bool {
 	for i := range q.Limits {
 		if st.left(q, i) < cost {
 			return false
 		}
 	}
-	return st.paused == 0
+	return true
 }
 
 func (st *step) judge(q *Query, cost int64) (v Verdict) {

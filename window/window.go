@@ -54,8 +54,8 @@ type Limit struct {
 	Window Micros
 	// Grain is the width of a sliding window's buckets. Zero keeps exact times.
 	Grain Micros
-	// Elapsed is how much of a calendar period has passed.
-	Elapsed Micros
+	// Elapsed is how much of a calendar period has passed, and Following is the length of the next month.
+	Elapsed, Following Micros
 	// Burst is how many tokens a bucket holds.
 	Burst int64
 	// Name tells apart the token buckets of one key, and its calendar periods: see PeriodName.
@@ -164,6 +164,15 @@ type Verdict struct {
 	Receipt string
 	// Detail is the answer to a Usage or a List.
 	Detail string
+}
+
+// FitTo makes a verdict describe one of the query's limits. A call that is repeated through
+// another node gets its first answer, which may have been under other rules.
+func (v *Verdict) FitTo(q *Query) {
+	if int(v.Tightest) >= len(q.Limits) {
+		v.Tightest = 0
+	}
+	v.Remaining = min(v.Remaining, q.Limits[v.Tightest].Capacity())
 }
 
 // Bounds on one query and on one key.

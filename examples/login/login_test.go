@@ -45,7 +45,9 @@ func TestLockout(t *testing.T) {
 	}
 	for range 20 {
 		assert.Equal(t, 200, send("/login", "u", "right", ""))
+		assert.Equal(t, 401, send("/login", "", "", ""))
 	}
+	wrong.Store(0)
 	guess()
 	assert.EqualValues(t, 5, wrong.Load(), "parallel guesses get five tries")
 	clock.Advance(59 * time.Minute)
@@ -55,7 +57,7 @@ func TestLockout(t *testing.T) {
 	assert.Equal(t, 200, send("/login", "u", "right", ""))
 
 	guess()
-	assert.Equal(t, 401, send("/limiter/v1/reset", "u", "right", `{"rule": "login", "key": "u"}`))
+	assert.Equal(t, 401, send("/limiter/v1/reset", "other", "right", `{"rule": "login", "key": "u"}`))
 	assert.Equal(t, 200, send("/limiter/v1/reset", "staff", "right", `{"rule": "login", "key": "u"}`))
 	assert.Eventually(t, func() bool { return send("/login", "u", "right", "") == 200 }, nodetest.Patience, 10*time.Millisecond)
 }

@@ -32,9 +32,10 @@ func rules() []ringfence.Rule {
 
 func site(n *node.Node, valid func(user, password string) bool) http.Handler {
 	limit := httplimit.Middleware(n, httplimit.Config{Checks: []httplimit.Check{{
-		Rule:   "login",
-		Key:    func(r *http.Request) string { user, _, _ := r.BasicAuth(); return user },
-		Settle: httplimit.CountOnly(http.StatusUnauthorized),
+		Rule:       "login",
+		Key:        func(r *http.Request) string { user, _, _ := r.BasicAuth(); return user },
+		WithoutKey: func(*http.Request) string { return "" }, // a browser first asks without a name
+		Settle:     httplimit.CountOnly(http.StatusUnauthorized),
 	}}})
 	only := func(name string, next http.Handler) http.Handler {
 		return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
@@ -48,7 +49,7 @@ func site(n *node.Node, valid func(user, password string) bool) http.Handler {
 	}
 	mux := http.NewServeMux()
 	mux.Handle("/login", limit(only("", http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) { _, _ = w.Write([]byte("welcome\n")) }))))
-	mux.Handle("/limiter/", only("staff", http.StripPrefix("/limiter", admin.Handler(n))))
+	mux.Handle("/limiter/", limit(only("staff", http.StripPrefix("/limiter", admin.Handler(n)))))
 	return mux
 }
 

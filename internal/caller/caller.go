@@ -271,9 +271,10 @@ func (c *State) Receive(st *peer.Step, message []byte) error {
 	case c.offers.get(id) != nil:
 		c.endOffer(id)
 	case call != nil:
-		if err := res.Decode(result); err != nil || int(res.Tightest) >= len(call.Query.Limits) {
+		if err := res.Decode(result); err != nil {
 			return err
 		}
+		res.FitTo(&call.Query)
 		if c.standing.Relay != 0 && call.id%funnelSample == 0 && call.tries == 1 {
 			c.Load.funnel.note(st.Now.Timers, st.Now.Timers-call.madeAt.Timers)
 		}

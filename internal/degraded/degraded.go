@@ -33,12 +33,15 @@ func Decide(v *window.Verdict, table *window.Table, b *budget.Budget, now window
 	switch {
 	case table.Outdated(v, now, q):
 		return ""
-	case b.Refuses(q, f.Shadow, table, nil):
+	case b.Refuses(q, f.Shadow, table, nil) && !blocked(table, now, q):
 		*v = Blind(f.Policy)
 		return ringfence.CauseMemory
 	case !table.Lacks(now, q):
 		table.ApplyInto(v, now, q, patch)
 		return ""
+	case blocked(table, now, q):
+		table.ApplyInto(v, now, q, patch)
+		return ringfence.CauseLost
 	case f.Policy == ringfence.Deny && q.Op.Traits().Judges && (f.AcceptLossAfter == 0 || now < table.Loss().FoundAt+f.AcceptLossAfter):
 		*v = Blind(f.Policy)
 		return ringfence.CauseLost
@@ -47,6 +50,11 @@ func Decide(v *window.Verdict, table *window.Table, b *budget.Budget, now window
 		return ""
 	}
 	return ringfence.CauseLost
+}
+
+// blocked reports whether a call must be denied whatever the policy.
+func blocked(table *window.Table, now window.Micros, q *window.Query) bool {
+	return q.Op.Traits().Judges && table.Paused(now, q)
 }
 
 // apply answers from a log that is known to be incomplete.

@@ -24,6 +24,13 @@ func (s *Share) Decide(now window.Micros, q window.Query, f Fallback, shares int
 	q.Reserve, q.Revocable = q.Reserve || q.Tentative || q.Revocable && slices.ContainsFunc(q.Limits, window.Limit.IsBucket), false
 	q.For = 0 // a share that is spent is no cause for a lockout
 	judges, whole, policy := q.Op.Traits().Judges, q, f.Policy
+	var outdated window.Verdict
+	if s.Known.Outdated(&outdated, now, &q) && outdated.Detail != "" { // that it knows of none says nothing
+		return outdated
+	}
+	if blocked(s.Known, now, &q) {
+		return s.Known.Apply(now, new(q.AsPeek()), nil)
+	}
 	if v, spent := s.spent.denial(now, &q); spent && judges {
 		return v
 	}

@@ -6,7 +6,6 @@ import (
 	"errors"
 	"log/slog"
 	"slices"
-	"strconv"
 	"strings"
 
 	"github.com/ringfence-go/ringfence"
@@ -23,20 +22,16 @@ func (e *Engine) Usage(ctx context.Context, req ringfence.Request) (u ringfence.
 	if err != nil {
 		return u, err
 	}
-	var numbers []int64
-	for field := range strings.FieldsSeq(c.Detail) {
-		n, _ := strconv.ParseInt(field, 10, 64)
-		numbers = append(numbers, n)
-	}
-	if len(numbers) != 2+2*len(c.Query.Limits) {
+	found := window.ReadUsage(c.Detail)
+	if len(found.Limits) != len(c.Query.Limits) {
 		return u, errors.New("the key's usage came back in the wrong shape")
 	}
-	u = ringfence.Usage{BlockedFor: window.Micros(numbers[0]).Duration(), OverriddenFor: window.Micros(numbers[1]).Duration(), Degraded: c.Cause != "", Cause: c.Cause}
+	u = ringfence.Usage{BlockedFor: found.PausedFor.Duration(), OverriddenFor: found.OverriddenFor.Duration(), Degraded: c.Cause != "", Cause: c.Cause}
 	for i, given := range c.inForce.given {
-		l, used := &c.Query.Limits[i], numbers[2+2*i]
+		l, used := &c.Query.Limits[i], found.Limits[i].Used
 		u.Limits = append(u.Limits, ringfence.LimitUsage{
 			Limit: given, Capacity: l.Capacity(), Window: l.Length().Duration(),
-			Used: used, Remaining: max(0, l.Capacity()-used), ResetAfter: window.Micros(numbers[3+2*i]).Duration(),
+			Used: used, Remaining: max(0, l.Capacity()-used), ResetAfter: found.Limits[i].ResetAfter.Duration(),
 		})
 	}
 	return u, nil
@@ -79,6 +74,6 @@ func (e *Engine) noteException(c *Call, req *ringfence.Request) {
 		e.logger.LogAttrs(context.Background(), slog.LevelInfo, "gave a key other limits", append(attrs, slog.Any("limits", spell(req.Limits)))...)
 	}
 	if q.Op == window.Override {
-		_, _ = e.overrides.learn(q, q.Override, e.wall().Add(req.For)) // this node has just written it
+		_, _ = e.overrides.learn(q, q.Override, e.wall().Add(req.For)) // resolve has read it back
 	}
 }

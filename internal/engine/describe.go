@@ -15,7 +15,7 @@ import (
 func describe(rules []ringfence.Rule) (set ringfence.RuleSet) {
 	digest := xxhash.New()
 	for _, r := range slices.SortedFunc(slices.Values(rules), func(a, b ringfence.Rule) int { return strings.Compare(a.Name, b.Name) }) {
-		set.Declared = append(set.Declared, ringfence.RuleSummary{Name: r.Name, Summary: summarize(r), Local: r.Scope == ringfence.Local})
+		set.Declared = append(set.Declared, ringfence.RuleSummary{Name: r.Name, Summary: Summarize(r), Local: r.Scope == ringfence.Local})
 		fmt.Fprintf(digest, "%q %q %v %v %v %v %v\n", r.Name, encodeLimits(r.Limits), r.Scope, r.OnDegraded, r.AcceptLossAfter, r.Shadow, r.BlockFor)
 		for _, o := range slices.SortedFunc(slices.Values(r.Overrides), func(a, b ringfence.Override) int { return strings.Compare(a.Key, b.Key) }) {
 			fmt.Fprintf(digest, "%q %q\n", o.Key, encodeLimits(o.Limits))
@@ -25,7 +25,8 @@ func describe(rules []ringfence.Rule) (set ringfence.RuleSet) {
 	return set
 }
 
-func summarize(r ringfence.Rule) string {
+// Summarize says in one line what a rule does.
+func Summarize(r ringfence.Rule) string {
 	parts := []string{cmp.Or(strings.Join(spell(r.Limits), ", "), "limits come with each request")}
 	note := func(applies bool, text string) {
 		if applies {

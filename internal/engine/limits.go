@@ -72,6 +72,10 @@ func (ls *limits) on(date time.Time) []window.Limit {
 			c.Elapsed = window.Span(date.Sub(start))
 			c.Window = window.Span(end.Sub(start)) - c.Elapsed
 			c.Name = window.PeriodName(int64(l.Per), start.Unix()/60, int64(l.FromDay))
+			if l.Per == ringfence.Month {
+				_, next := l.Around(end)
+				c.Following = window.Span(next.Sub(end))
+			}
 		}
 	}
 	return converted

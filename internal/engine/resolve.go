@@ -18,7 +18,9 @@ func (e *Engine) resolve(c *Call, s *Set, op window.Op, req *ringfence.Request) 
 		if err := request.CheckRuleName(req.Rule); err != nil {
 			return err
 		}
-		if rule = s.undeclared; len(req.Limits) == 0 {
+		rule = s.undeclared
+		// An exception can outlast its rule, and must still be ended.
+		if ends := (op == window.Block || op == window.Override) && req.For == 0; len(req.Limits) == 0 && !ends {
 			return fmt.Errorf("%w %q", ringfence.ErrUnknownRule, req.Rule)
 		}
 	}
@@ -38,7 +40,7 @@ func (e *Engine) resolve(c *Call, s *Set, op window.Op, req *ringfence.Request) 
 	}
 	q := &c.Query
 	c.Rule, c.op, c.cost, q.Rule, q.Key = rule, op, request.CostOf(req), req.Rule, req.Key
-	if c.usual == nil && (op == window.Block || op == window.Override || op == window.Usage) {
+	if c.usual == nil && (op == window.Block || op == window.Override || op == window.Usage || op == window.Reset) {
 		c.usual = s.unlimited
 	} else if c.usual == nil {
 		return request.Invalid(fmt.Sprintf("rule %q has no limits, and the request gives none", req.Rule))
@@ -77,6 +79,9 @@ func (c *Call) readArguments(req *ringfence.Request) error {
 			return request.Invalid("an override needs limits")
 		} else if c.op == window.Override && req.For > 0 {
 			q.Override = encodeLimits(req.Limits)
+			if _, err := decodeLimits(q.Override); err != nil { // a zone is kept by its name
+				return request.Invalid(err.Error())
+			}
 		}
 	case window.Release, window.Renew:
 		receipt, err := base64.RawURLEncoding.DecodeString(req.Lease)

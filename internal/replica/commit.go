@@ -69,10 +69,14 @@ func (r *State) serve(st *peer.Step, m message, t *peer.Ticket, o peer.Order, tu
 	memory, id, superseded := r.recents.ofCall(t, st.Now.Timers)
 	// A first try that went through a relay, or was parked, can be overtaken by its repeat.
 	overtaken := (t.Via != 0 || m.parked) && id <= memory.highest
+	mayBeRepeat := o.Repeated || traits.OnceOnly || overtaken
+	if t.Origin.Repeated { // the client's new node must first learn of the key's override
+		mayBeRepeat = !r.held.Outdated(&window.Verdict{}, st.Now.Windows, q)
+	}
 	if superseded {
 		r.refuse(st, t, peer.Unanswered)
 		return nil
-	} else if id < memory.floor || (o.Repeated || t.Origin.Repeated || traits.OnceOnly || overtaken) && r.repeat(st, t, o, memory.find(id)) {
+	} else if id < memory.floor || mayBeRepeat && r.repeat(st, t, o, memory.find(id)) {
 		return nil
 	}
 	if traits.OnceOnly {

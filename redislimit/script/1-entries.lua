@@ -3,7 +3,7 @@
 --
 -- KEYS[1] is a hash with a field of numbers for each log ("L" and its name), each sliding
 -- window ("V" and its length) and each token bucket's receipts ("R" and its name). A log is
--- named s (sliding), f (slots), p (a calendar period), t (a token bucket), b (a pause) or o (an override, with its text in
+-- named s (sliding), f (slots), p (a calendar period), t (a token bucket), b (a pause or a lockout) or o (an override, with its text in
 -- "O" and its name), and a number.
 -- KEYS[2] is a sorted set. Every score is 0, so members sort as text. An entry is
 -- "log|time|order|cost|spread", and an open receipt "log.|time|nonce". Times are in microseconds.
@@ -11,12 +11,14 @@
 --
 -- ARGV: op, cost, now (or ""), least time to live in ms, reserve, only named, receipt,
 -- nonce, revocable, cost ahead, length of a pause, the client's stream, a waiter's patience, whether it heeds an override,
--- the text of the override, and then log, capacity, count, window and grain (or what has passed of a period) for each limit.
+-- the text of the override, and then log, capacity, count, window, grain (or what has passed of a period) and the length of the
+-- next month for each limit.
 -- In place of a receipt, a record may list "age:cost" for admissions that were made while Redis was down.
 -- Returns: status, tightest, remaining, retry after, reset after, receipt, and perhaps a detail.
 
 local DENIED, ALLOWED, CROWDED, PAUSED, OUTDATED = 0, 1, 2, 3, 4
-local SLIDING, SLOTS, PAUSE, OVERRIDE, MAX_WINDOWS, MAX_USED, PAGE = 's0', 'f0', 'b0', 'o0', 32, 8e15, 128
+local SLIDING, SLOTS, PAUSE, LOCKOUT, OVERRIDE = 's0', 'f0', 'b0', 'b1', 'o0'
+local MAX_WINDOWS, MAX_USED, PAGE = 32, 8e15, 128
 
 local metaKey, entriesKey = KEYS[1], KEYS[2]
 local op, cost, now, leastTTL = ARGV[1], tonumber(ARGV[2]), tonumber(ARGV[3]), tonumber(ARGV[4])
@@ -29,10 +31,11 @@ if not now then
 end
 
 local limits = {}
-for i = 16, #ARGV, 5 do
+for i = 16, #ARGV, 6 do
   limits[#limits + 1] = {
     log = ARGV[i], kind = string.sub(ARGV[i], 1, 1),
     capacity = tonumber(ARGV[i + 1]), count = tonumber(ARGV[i + 2]), window = tonumber(ARGV[i + 3]), grain = tonumber(ARGV[i + 4]),
+    following = tonumber(ARGV[i + 5]),
   }
 end
 
@@ -106,7 +109,7 @@ end
 local function newLog(name)
   logs[name] = {
     name = name, kind = string.sub(name, 1, 1), total = 0, entries = 0, ends = 0, keepUntil = 0, coarse = 0, cursor = 0, open = 0,
-    head = now, count = 0, every = 0, blindFrees = 0, charged = 0, receipts = {},
+    head = now, count = 0, every = 0, blindFrees = 0, charged = 0, refillUntil = 0, receipts = {},
   }
   return logs[name]
 end

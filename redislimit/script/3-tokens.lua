@@ -22,6 +22,14 @@ local function balanceOf(log)
   return log.every > 0 and log.total - scale(math.max(0, now - log.head), log.count, log.every) or 0
 end
 
+-- catchUp is how many more tokens have come back at another rate, since the override that gave the bucket its own has ended.
+local function catchUp(log, count, every)
+  local from = math.max(log.refillUntil, log.head)
+  if log.refillUntil == 0 or now <= from or count == log.count and every == log.every then return 0 end
+  local own = scale(now - log.head, log.count, log.every) - scale(from - log.head, log.count, log.every)
+  return math.max(0, scale(now - from, count, every) - own)
+end
+
 -- Of the last token of a receipt's lowest balance, as much had come back as does in its part.
 local function noteBalance(log)
   if #log.receipts == 0 then return end
@@ -45,6 +53,7 @@ end
 
 -- drain starts a change. An open receipt follows the lowest balance since its admission.
 local function drain(log, count, every)
+  log.total = log.total - catchUp(log, count, every)
   local balance, open = balanceOf(log), {}
   for _, r in ipairs(log.receipts) do
     if balance <= 0 then r.lowest = math.max(math.min(r.lowest, 0) + balance, -MAX_USED) end

@@ -1,4 +1,4 @@
-local LOG_FIELDS = { 'total', 'entries', 'ends', 'keepUntil', 'coarse', 'cursor', 'open', 'head', 'count', 'every', 'blindFrees', 'charged' }
+local LOG_FIELDS = { 'total', 'entries', 'ends', 'keepUntil', 'coarse', 'cursor', 'open', 'head', 'count', 'every', 'blindFrees', 'charged', 'refillUntil' }
 local VIEW_FIELDS = { 'window', 'grain', 'keptUntil', 'cutoff', 'sum', 'floorUntil', 'floorAt', 'hidden' }
 
 local function decode(text, names, into)

@@ -1,7 +1,10 @@
--- A pause and an override are each a log that is kept until it ends. An override has a text too.
+-- A pause, a lockout and an override are each a log that is kept until it ends. An override has a
+-- text too, and a lockout has the cost that was denied, as charged.
 local MONTHS, DAY_SHIFT, LONGEST_MOVE, PERIOD_GRACE = 3, 2 ^ 40, 63 * 86400e6, 3600e6
 
 local function leftOf(name) return logs[name] and math.max(0, logs[name].keepUntil - now) or 0 end
+
+local function pausedFor() return math.max(leftOf(PAUSE), leftOf(LOCKOUT)) end
 
 local function setException(name, length)
   if length == 0 then
@@ -20,7 +23,7 @@ end
 
 local function startOf(name) return math.floor(name % DAY_SHIFT / 4) * 60e6 end
 
--- acrossMoves lets a month that began on another day go on, until the next start that is named now.
+-- acrossMoves lets a month that began on another day go on, until the first new billing day that is not before its end.
 local function acrossMoves(limit)
   local own = tonumber(string.sub(limit.log, 2))
   if limit.kind ~= 'p' or own % 4 ~= MONTHS then return end
@@ -29,8 +32,9 @@ local function acrossMoves(limit)
     local name, left = tonumber(string.sub(log.name, 2)), log.ends - PERIOD_GRACE - now
     if log.kind == 'p' and name % 4 == MONTHS and math.floor(name / DAY_SHIFT) ~= math.floor(own / DAY_SHIFT) and log.total > most and
       (left > PERIOD_GRACE or math.abs(left - window) <= PERIOD_GRACE) then
-      limit.log, limit.window, most = log.name, math.max(left, window), log.total
-      if startOf(own) + limit.grain + window - startOf(name) > LONGEST_MOVE then limit.window = math.max(left, 1) end
+      local ends = left > window + PERIOD_GRACE and window + limit.following or window
+      limit.log, limit.window, most = log.name, math.max(left, ends), log.total
+      if startOf(own) + limit.grain + ends - startOf(name) > LONGEST_MOVE then limit.window = math.max(left, 1) end
     end
   end
 end

@@ -7,7 +7,7 @@ local function read()
     if not log then
       limit.used = 0
     elseif limit.kind == 't' then
-      limit.used = math.max(0, balanceOf(log))
+      limit.used = math.max(0, balanceOf(log) - catchUp(log, limit.count, limit.window))
     elseif limit.kind == 's' then
       limit.used, limit.view = readSliding(log, limit)
     else
@@ -76,8 +76,8 @@ local function denial(amount)
     local wait = limit.used > limit.capacity - amount and waitInLine(limit, amount) or 0
     if wait > longest then tightest, longest = i, wait end
   end
-  local paused = logs[PAUSE] and logs[PAUSE].keepUntil - now
-  if not paused then return tightest and verdict(DENIED, tightest, longest) end
+  local paused = pausedFor()
+  if paused == 0 then return tightest and verdict(DENIED, tightest, longest) end
   if tightest and limits[tightest].kind == 'f' then longest = 0 end -- a slot may be free by then
   local answer = verdict(PAUSED, tightest or 1, math.max(longest, paused))
   answer[3], answer[5] = 0, math.max(answer[5], paused)
@@ -93,12 +93,15 @@ local function eachLog(visit)
   end
 end
 
+local function overrideEnd() return override ~= '' and logs[OVERRIDE] and logs[OVERRIDE].keepUntil or 0 end
+
 local function rename(limit, log)
   if log and limit.kind == 's' then
     trim(log)
     nameViews(log)
-  elseif log and limit.kind == 't' and (limit.count ~= log.count or limit.window ~= log.every) then
+  elseif log and limit.kind == 't' and (limit.count ~= log.count or limit.window ~= log.every or log.refillUntil ~= overrideEnd()) then
     drain(log, limit.count, limit.window)
+    log.refillUntil = overrideEnd()
   elseif log and limit.kind == 'p' and log.total > 0 and now + limit.window > log.ends then
     admit(log, now + limit.window + PERIOD_GRACE, 0)
   end
@@ -111,6 +114,7 @@ local function charge(limit, log)
   local time = now + ({ s = 0, f = limit.window, p = limit.window + PERIOD_GRACE, t = lengthOf(limit) + RECEIPT_GRACE })[limit.kind]
   if limit.kind == 't' then
     drain(log, limit.count, limit.window)
+    log.refillUntil = overrideEnd()
     log.total, log.charged = math.min(log.total + cost, MAX_USED), (log.charged + cost) % CHARGED_WRAPS
   else
     trim(log)
@@ -227,7 +231,8 @@ local function wipe(log)
 end
 
 local function reset()
-  if logs[PAUSE] and not onlyNamed then forget(logs[PAUSE]) end
+  setException(LOCKOUT, 0)
+  if not onlyNamed then setException(PAUSE, 0) end
   for _, log in pairs(logs) do log.blindFrees = log.blindFrees + 1 end
   for name, log in pairs(onlyNamed and {} or logs) do
     if name ~= OVERRIDE then wipe(log) end
@@ -257,20 +262,38 @@ local function renew()
 end
 
 local function usage()
-  local numbers = { digits(leftOf(PAUSE)), digits(leftOf(OVERRIDE)) }
+  local numbers = { digits(pausedFor()), digits(leftOf(OVERRIDE)) }
   for _, limit in ipairs(limits) do
     numbers[#numbers + 1] = digits(limit.used) .. ' ' .. digits(limit.used > 0 and waitFor(limit, 0) or 0)
   end
   return { ALLOWED, 0, 0, 0, 0, '', table.concat(numbers, ' ') }
 end
 
--- lockOut follows a denial. One that is only for those ahead, or that a waiter would sit out, is no cause.
+local function hasRoom(amount)
+  for _, limit in ipairs(limits) do
+    if limit.used > limit.capacity - amount then return false end
+  end
+  return true
+end
+
+-- lockOut follows a denial, unless the call would have fitted but for those ahead, or will wait it out.
 local function lockOut(denied)
-  if pauseFor == 0 or logs[PAUSE] or denied[4] < patience or not denial(cost) then return denied end
-  setException(PAUSE, pauseFor)
+  if pauseFor == 0 or pausedFor() > 0 or denied[4] < patience or hasRoom(cost) then return denied end
+  setException(LOCKOUT, pauseFor)
+  logs[LOCKOUT].charged = math.max(cost, 1)
   denied = denial(ahead + cost)
   denied[7] = 'locked'
   return denied
+end
+
+-- correct changes an admission by its receipt, and ends a lockout whose call would then have fitted.
+local function correct()
+  local denied = op ~= 'release' and logs[LOCKOUT] and logs[LOCKOUT].charged
+  local stood = denied and not hasRoom(denied)
+  if op == 'revoke' then revoke() else settle(op == 'settle' and cost or 0) end
+  if not stood then return end
+  read()
+  if hasRoom(denied) then setException(LOCKOUT, 0) end
 end
 
 local function decide()
@@ -294,17 +317,16 @@ local function decide()
     eachLog(refund)
   elseif op == 'reset' then
     reset()
-  elseif op == 'revoke' then
-    revoke()
   elseif op == 'pause' then
     setException(PAUSE, math.max(leftOf(PAUSE), pauseFor))
   elseif op == 'block' then
+    setException(LOCKOUT, 0)
     setException(PAUSE, pauseFor)
   elseif op == 'override' then
     setException(OVERRIDE, pauseFor)
-    if pauseFor > 0 then eachLog(rename) end
+    eachLog(rename)
   else
-    settle(op == 'settle' and cost or 0)
+    correct()
   end
   read()
   return op ~= 'allow' and denial(1) or admission()

@@ -1,3 +1,7 @@
+load()
+local refusal = outdated()
+if refusal then return refusal end
+
 -- A remote client may repeat a call through another limiterd, while the first is only slow.
 local REMEMBER_MS, REMEMBER_REPEAT_MS = 6000, 1200000
 local callKey, stream = KEYS[3], tonumber(ARGV[12])
@@ -15,9 +19,6 @@ if first then
   redis.call('DEL', callKey)
 end
 
-load()
-local refusal = outdated()
-if refusal then return refusal end
 if (op == 'allow' or op == 'record' or reserve or onlyNamed) and crowded() then return { CROWDED, 0, 0, 0, 0, '' } end
 local answer = decide()
 save()

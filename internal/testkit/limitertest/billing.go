@@ -52,7 +52,7 @@ func movedBillingDay(t *trial) {
 		assert.Equal(t, 1, t.passes(3, billedOn(fmt.Sprint(to), to)), "to day %d", to)
 	}
 	assert.EqualValues(t, 3, t.usage(billedOn("5", 5)).Limits[0].Used)
-	for _, now := range [][2]int{{0, 18}, {1, 2}} {
+	for _, now := range [][2]int{{0, 10}, {1, 2}} {
 		at := goTo(now[0], now[1])
 		for _, to := range moves {
 			assert.Equal(t, date(1, to).Sub(at), t.allow(billedOn(fmt.Sprint(to), to)).RetryAfter, "to day %d, at %s", to, at)

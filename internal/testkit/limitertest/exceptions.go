@@ -14,7 +14,8 @@ func exceptionCases() []contractCase {
 	return []contractCase{
 		{"usage", usage}, {"override", override}, {"override of a busy key", overrideOfABusyKey}, {"override of any kind", overrideOfAnyKind},
 		{"block", block}, {"exceptions for an unlimited key", exceptionsForAnUnlimitedKey}, {"lockout", lockout},
-		{"list of exceptions", listOfExceptions}, {"bad exceptions", badExceptions},
+		{"lockout for an estimate", lockoutForAnEstimate}, {"support where requests bring the limits", supportWithoutLimits},
+		{"bucket after an override", bucketAfterAnOverride}, {"list of exceptions", listOfExceptions}, {"bad exceptions", badExceptions},
 	}
 }
 
@@ -166,6 +167,57 @@ func lockout(t *trial) {
 	assert.True(t, t.spend(1).Allowed)
 }
 
+func lockoutForAnEstimate(t *trial) {
+	t.rules(ringfence.Rule{Name: "r", Limits: Limits("10/min", "100/h"), BlockFor: time.Hour})
+	a, b, c := t.allow(reserving(4)), t.allow(reserving(4)), t.allow(reserving(2))
+	require.True(t, t.spend(3).Blocked)
+	assert.True(t, t.settle(a, 2).Blocked, "the call would still have been denied")
+	assert.False(t, t.settle(b, 3).Blocked)
+	t.awaitPeeks(request(3), true)
+	assert.True(t, t.spend(3).Allowed)
+
+	require.True(t, t.spend(1).Blocked)
+	t.at(2 * time.Minute)
+	assert.True(t, t.settle(c, 0).Blocked, "the room has come with time")
+
+	t.block(0)
+	d := t.allow(reserving(10))
+	require.True(t, t.spend(1).Blocked)
+	t.exact(t.limiter().Pause(t.Context(), lasting(time.Minute)))
+	assert.Equal(t, time.Minute, t.settle(d, 0).RetryAfter, "a pause stays")
+}
+
+func supportWithoutLimits(t *trial) {
+	t.rules(ringfence.Rule{Name: "r", BlockFor: time.Hour})
+	bringing := lasting(0, "2/h")
+	for _, reset := range []ringfence.Request{request(0), bringing} {
+		assert.Equal(t, 2, t.passes(3, bringing))
+		t.exact(t.limiter().Reset(t.Context(), reset))
+		t.awaitPeeks(bringing, true)
+	}
+	t.exact(t.admin().Override(t.Context(), lasting(time.Hour, "1/h")))
+	t.exact(t.admin().Block(t.Context(), lasting(time.Hour)))
+	t.rules()
+	t.exact(t.admin().Override(t.Context(), lasting(0)))
+	t.exact(t.admin().Block(t.Context(), lasting(0)))
+	assert.Equal(t, 2, t.passes(3, bringing), "they can be ended after their rule has gone")
+}
+
+func bucketAfterAnOverride(t *trial) {
+	t.limit("1/s burst 10")
+	t.override(time.Minute, "1/h burst 10")
+	assert.Equal(t, 10, t.passes(11, request(1)))
+	t.at(64 * time.Second)
+	assert.EqualValues(t, 4, t.left(request(1)))
+	assert.Equal(t, 4, t.passes(10, request(1)))
+
+	t.override(time.Hour, "1/h burst 10")
+	t.at(2 * time.Minute)
+	t.override(0)
+	t.at(123 * time.Second)
+	assert.Equal(t, 3, t.passes(10, request(1)), "it was ended")
+}
+
 func listOfExceptions(t *trial) {
 	t.rules(ringfence.Rule{Name: "r", Limits: Limits("1/s")}, ringfence.Rule{Name: "brought"})
 	var want []ringfence.Exception
@@ -197,7 +249,11 @@ func badExceptions(t *trial) {
 		_, err = t.admin().Block(t.Context(), req)
 		require.ErrorIs(t, err, ringfence.ErrInvalidRequest)
 	}
-	_, err := t.admin().Override(t.Context(), lasting(time.Hour))
+	ownZone := lasting(time.Hour)
+	ownZone.Limits = []ringfence.Limit{{Count: 1, Per: ringfence.Day, Zone: time.FixedZone("ours", 7200)}}
+	_, err := t.admin().Override(t.Context(), ownZone)
+	require.ErrorIs(t, err, ringfence.ErrInvalidRequest, "no other node could read it")
+	_, err = t.admin().Override(t.Context(), lasting(time.Hour))
 	require.ErrorContains(t, err, "needs limits")
 	_, err = t.admin().Block(t.Context(), ringfence.Request{Rule: "misspelt", Key: "k", For: time.Hour})
 	require.ErrorIs(t, err, ringfence.ErrUnknownRule)

@@ -39,15 +39,20 @@ func (t *trial) left(req ringfence.Request) int64 {
 	return t.exact(t.limiter().Peek(t.Context(), req)).Remaining
 }
 
-// freed waits for what was freed to show everywhere, which may take 100 ms.
-func (t *trial) freed(d ringfence.Decision, err error) ringfence.Decision {
+func (t *trial) awaitPeeks(req ringfence.Request, allowed bool) {
 	t.Helper()
 	for _, l := range t.system.Limiters {
 		require.Eventually(t, func() bool {
-			peeked, err := l.Peek(t.Context(), request(1))
-			return err == nil && peeked.Allowed == d.Allowed
+			peeked, err := l.Peek(t.Context(), req)
+			return err == nil && peeked.Allowed == allowed
 		}, time.Minute, time.Millisecond)
 	}
+}
+
+// freed waits for what was freed to show everywhere, which may take 100 ms.
+func (t *trial) freed(d ringfence.Decision, err error) ringfence.Decision {
+	t.Helper()
+	t.awaitPeeks(request(1), d.Allowed)
 	return t.exact(d, err)
 }
 

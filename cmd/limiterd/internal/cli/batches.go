@@ -50,11 +50,11 @@ func (f batchFlags) ask(ctx context.Context, streams Streams, call string, wait 
 
 type allowAllCommand struct {
 	batchFlags
-	Wait time.Duration `env:"-" help:"Queue for up to this long, 1m at most, instead of being denied."`
+	Wait span `env:"-" placeholder:"TIME" help:"Queue for up to this long, 1min at most, instead of being denied."`
 }
 
 func (c *allowAllCommand) Run(ctx context.Context, streams Streams) error {
-	return c.ask(ctx, streams, "allow-all", c.Wait)
+	return c.ask(ctx, streams, "allow-all", time.Duration(c.Wait))
 }
 
 type allowEachCommand struct{ batchFlags }

@@ -27,8 +27,8 @@ type costFlag struct {
 type allowCommand struct {
 	keyFlags
 	costFlag
-	Wait    time.Duration `env:"-" help:"Queue for up to this long, 1m at most, instead of being denied."`
-	Reserve bool          `env:"-" help:"Print a receipt, for settle."`
+	Wait    span `env:"-" placeholder:"TIME" help:"Queue for up to this long, 1min at most, instead of being denied."`
+	Reserve bool `env:"-" help:"Print a receipt, for settle."`
 }
 
 func (*allowCommand) Help() string {
@@ -38,7 +38,7 @@ func (*allowCommand) Help() string {
 }
 
 func (c *allowCommand) Run(ctx context.Context, streams Streams) error {
-	return c.judge(ctx, streams, "allow", callBody{Cost: &c.Cost, WaitMS: c.Wait.Milliseconds(), Reserve: c.Reserve}, "allowed", "denied")
+	return c.judge(ctx, streams, "allow", callBody{Cost: &c.Cost, WaitMS: *c.Wait.milliseconds(), Reserve: c.Reserve}, "allowed", "denied")
 }
 
 type peekCommand struct {
@@ -67,6 +67,10 @@ func (c *refundCommand) Run(ctx context.Context, streams Streams) error {
 
 type resetCommand struct{ keyFlags }
 
+func (*resetCommand) Help() string {
+	return "It also ends a lockout, a pause or a block. With --limit it resets only that limit, and ends only a lockout."
+}
+
 func (c *resetCommand) Run(ctx context.Context, streams Streams) error {
 	return c.do(ctx, streams, "reset", callBody{}, "reset")
 }
@@ -74,7 +78,7 @@ func (c *resetCommand) Run(ctx context.Context, streams Streams) error {
 type settleCommand struct {
 	keyFlags
 	Receipt string `required:"" env:"-" help:"What allow --reserve printed. Write --receipt=TEXT, since it may start with a dash."`
-	Cost    int64  `required:"" env:"-" help:"The true cost."`
+	Cost    int64  `required:"" env:"-" placeholder:"N" help:"The true cost."`
 }
 
 func (c *settleCommand) Run(ctx context.Context, streams Streams) error {

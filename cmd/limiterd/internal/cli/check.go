@@ -4,8 +4,8 @@ import (
 	"fmt"
 	"strings"
 
-	"github.com/ringfence-go/ringfence"
 	"github.com/ringfence-go/ringfence/cmd/limiterd/internal/config"
+	"github.com/ringfence-go/ringfence/internal/engine"
 )
 
 type checkCommand struct {
@@ -27,21 +27,7 @@ func (c *checkCommand) Run(streams Streams) error {
 	}
 	fmt.Fprintf(streams.Out, "%s: valid\n", strings.Join(c.Files, ", "))
 	for _, r := range loaded.Rules {
-		line := "  " + r.Name
-		separator := ": "
-		for _, l := range r.Limits {
-			line, separator = line+separator+l.String(), ", "
-		}
-		if len(r.Overrides) > 0 {
-			line += fmt.Sprintf(" (overrides: %d)", len(r.Overrides))
-		}
-		if r.Scope == ringfence.Local {
-			line += " (local)"
-		}
-		if r.Shadow {
-			line += " (shadow)"
-		}
-		fmt.Fprintln(streams.Out, line)
+		fmt.Fprintf(streams.Out, "  %s: %s\n", r.Name, engine.Summarize(r))
 	}
 	return nil
 }

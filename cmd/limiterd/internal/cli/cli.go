@@ -44,8 +44,8 @@ type commands struct {
 	Exceptions exceptionsCommand `cmd:"" group:"support" help:"List the overrides and blocks."`
 
 	Allow     allowCommand     `cmd:"" group:"calls" help:"Spend some of a key's quota."`
-	AllowAll  allowAllCommand  `cmd:"" group:"calls" help:"Spend that of several keys, all or none."`
-	AllowEach allowEachCommand `cmd:"" group:"calls" help:"Spend that of several keys, each by itself."`
+	AllowAll  allowAllCommand  `cmd:"" group:"calls" help:"Spend quota on several keys, all or none."`
+	AllowEach allowEachCommand `cmd:"" group:"calls" help:"Spend quota on several keys, each by itself."`
 	Peek      peekCommand      `cmd:"" group:"calls" help:"Show whether a call would pass."`
 	Record    recordCommand    `cmd:"" group:"calls" help:"Charge a cost, even past the limit."`
 	Refund    refundCommand    `cmd:"" group:"calls" help:"Take a cost off the oldest admissions."`

@@ -17,7 +17,7 @@ func (*dropCommand) Help() string {
 func (c *dropCommand) Run(ctx context.Context, streams Streams) error {
 	_, printed, err := post[struct{}](ctx, c.Remote, streams, "drop", c)
 	if err == nil && !printed {
-		fmt.Fprintf(streams.Out, "the counts of %q are dropped\n", c.Rule)
+		fmt.Fprintf(streams.Out, "any counts of %q are dropped\n", c.Rule)
 	}
 	return err
 }

@@ -3,6 +3,7 @@ package cli
 import (
 	"context"
 	"encoding/json"
+	"errors"
 	"fmt"
 )
 
@@ -19,6 +20,9 @@ Use it only for a node that is really gone. If it is running behind a network cu
 }
 
 func (c *forgetCommand) Run(ctx context.Context, streams Streams) error {
+	if c.Lost == (c.Node != "") {
+		return errors.New("give either a node's name or --lost")
+	}
 	body, err := json.Marshal(c)
 	if err != nil {
 		return err

@@ -46,9 +46,9 @@ type clusterFlags struct {
 	Bind         string        `default:"127.0.0.1:7946" placeholder:"IP:PORT" help:"Gossip and peer traffic, TCP and UDP. Any address but loopback needs --secret-file. Default: ${default}."`
 	Advertise    string        `placeholder:"IP[:PORT]" help:"Where peers reach this node. Default: --bind or, for 0.0.0.0, this host's private address."`
 	Join         []string      `placeholder:"HOST[:PORT]" help:"Seeds, as addresses, DNS names or SRV names. Every node may be given the same list."`
-	Expect       int           `placeholder:"N" help:"Found no cluster of fewer nodes. Set it when seeds come from DNS. With --redis, how many instances share a limit while Redis is down."`
+	Expect       int           `placeholder:"N" help:"Wait for this many nodes before forming a new cluster. Set it when seeds come from DNS. With --redis, how many instances share a limit while Redis is down."`
 	Name         string        `help:"Unique in the cluster. Default: the advertised address."`
-	Zone         string        `placeholder:"NAME" help:"What this node fails with. A key's two copies are in different zones."`
+	Zone         string        `placeholder:"NAME" help:"This node's failure domain, such as an availability zone. A key's two copies are in different zones."`
 	Cluster      string        `placeholder:"NAME" help:"Nodes of different names never join."`
 	Holders      int           `default:"5" placeholder:"N" help:"How many members hold counts, at least. The rest call those. Default: ${default}."`
 	CallOnly     bool          `help:"Never hold counts."`

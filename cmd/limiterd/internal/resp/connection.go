@@ -1,6 +1,7 @@
 package resp
 
 import (
+	"bytes"
 	"context"
 	"errors"
 	"fmt"
@@ -8,6 +9,8 @@ import (
 	"slices"
 	"sync"
 	"time"
+
+	"golang.org/x/sync/semaphore"
 
 	"github.com/ringfence-go/ringfence/internal/request"
 )
@@ -19,6 +22,7 @@ const (
 	// Some clients read nothing until they have sent all of a pipeline. So after one of longPipeline
 	// commands, replies queue for a writer of their own, in up to maxQueued writes.
 	longPipeline, maxQueued = 32, 1024
+	maxQueuedBytes          = 16 << 20
 	pipelineInput           = 32 << 10
 )
 
@@ -30,6 +34,7 @@ type connection struct {
 	pipeline pipeline
 	timed    bool // a read deadline is set
 	queued   chan reply
+	room     *semaphore.Weighted // in queued, in bytes
 	writer   sync.WaitGroup
 }
 
@@ -59,7 +64,8 @@ func (c *connection) read(stopping context.Context) bool {
 	} else if !hurried && c.timed {
 		c.timed, _ = false, c.conn.SetReadDeadline(time.Time{})
 	}
-	if stopping.Err() != nil { // which comes after, or its deadline might have been replaced
+	// A stop sets a deadline too, which the lines above may have replaced.
+	if stopping.Err() != nil {
 		return false
 	}
 	if len(c.input) == cap(c.input) {
@@ -74,6 +80,7 @@ func (c *connection) read(stopping context.Context) bool {
 func (c *connection) runAll() reply {
 	rest, commands := c.input, 0
 	for !c.quitting {
+		rest = bytes.TrimLeft(rest, "\r\n") // redis-cli --pipe sends a blank line
 		words, size, err := parse(rest, boundsFor(c.admitted()), c.words[:0])
 		if c.words = words; errors.Is(err, errIncomplete) {
 			break
@@ -98,18 +105,20 @@ func (c *connection) runAll() reply {
 }
 
 func (c *connection) startWriter() {
-	c.queued = make(chan reply, maxQueued)
+	c.queued, c.room = make(chan reply, maxQueued), semaphore.NewWeighted(maxQueuedBytes)
 	c.writer.Go(func() {
 		for replies := range c.queued {
 			if !c.send(replies) {
 				_ = c.conn.Close()
 			}
+			c.room.Release(min(int64(len(replies)), maxQueuedBytes))
 		}
 	})
 }
 
 func (c *connection) write(replies reply) bool {
 	if c.queued != nil && len(replies) > 0 {
+		_ = c.room.Acquire(context.Background(), min(int64(len(replies)), maxQueuedBytes)) // each write ends by its deadline
 		c.queued <- slices.Clone(replies)
 		return true
 	}

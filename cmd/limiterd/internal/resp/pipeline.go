@@ -51,8 +51,11 @@ func (p *pipeline) next() *slot {
 	return s
 }
 
+// maxOpenKeys bounds the calls that one connection has open.
+const maxOpenKeys = 1024
+
 func (p *pipeline) awaitTurn(key string) {
-	if p.open[key] {
+	if p.open[key] || len(p.open) >= maxOpenKeys {
 		p.running.Wait()
 		clear(p.open)
 	}

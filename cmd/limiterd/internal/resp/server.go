@@ -18,6 +18,8 @@ type Server struct {
 	Limiter ringfence.Limiter
 	// Admit says why a token, which may be empty, does not give a level.
 	Admit func(needs request.Level, token string) error
+	// OnRefusal hears of each AUTH, and each command for a decision, that is refused for its token.
+	OnRefusal func(command string, err error)
 
 	lastID atomic.Int64
 }

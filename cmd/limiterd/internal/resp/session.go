@@ -54,6 +54,8 @@ func (s *session) run(p *pipeline, words [][]byte) {
 	err := s.refusals[needs]
 	if err == nil {
 		err = call(s, p, words[1:])
+	} else if needs == request.Deciding {
+		s.OnRefusal(string(name), err)
 	}
 	if err != nil {
 		p.next().out.fail(err)
@@ -109,6 +111,7 @@ func (r *reply) okUnless(err error) {
 // authenticate takes no notice of a user's name.
 func (s *session) authenticate(token []byte) error {
 	if err := s.Admit(request.Trusted, string(token)); err != nil {
+		s.OnRefusal("AUTH", err)
 		return codedError{"WRONGPASS", err}
 	}
 	s.present(string(token))

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 	"time"
 
 	"github.com/ringfence-go/ringfence"
@@ -29,21 +30,32 @@ func (s *session) throttle(p *pipeline, args [][]byte) (err error) {
 		return fmt.Errorf("count must be 1 or more, and period from 1 to %d seconds", longest)
 	}
 	req := ringfence.Request{Rule: s.throttleRule, Key: request.FitKey(string(args[0])), Cost: quantity}
-	if req.Limits = []ringfence.Limit{{Count: count, Window: time.Duration(period) * time.Second, Burst: burst}}; quantity > 0 && quantity <= burst {
+	req.Limits = []ringfence.Limit{{Count: count, Window: time.Duration(period) * time.Second, Burst: burst}}
+	if quantity == 1 { // which no burst is too small for
 		p.allow(req, formatThrottle)
 		return nil
 	}
-	look := req
-	look.Cost = ringfence.Free
-	p.start([]ringfence.Request{look}, func(ctx context.Context, out *reply) error {
-		d, err := s.Limiter.Peek(ctx, look)
-		if quantity > 0 { // no wait would do
-			d.Allowed, d.RetryAfter = false, 0
-		}
+	p.start([]ringfence.Request{req}, func(ctx context.Context, out *reply) error {
+		d, err := s.takeSeveral(ctx, req)
 		formatThrottle(out, d)
 		return err
 	})
 	return nil
+}
+
+// takeSeveral only looks if the cost is zero. A cost above the burst is denied, with no wait that would help.
+func (s *session) takeSeveral(ctx context.Context, req ringfence.Request) (ringfence.Decision, error) {
+	look := req
+	look.Cost = ringfence.Free
+	if req.Cost == 0 {
+		return s.Limiter.Peek(ctx, look)
+	}
+	d, err := s.Limiter.Allow(ctx, req)
+	if errors.Is(err, ringfence.ErrCostTooHigh) {
+		d, err = s.Limiter.Peek(ctx, look)
+		d.Allowed, d.RetryAfter = false, 0
+	}
+	return d, err
 }
 
 func formatThrottle(out *reply, d ringfence.Decision) {
@@ -75,7 +87,7 @@ func (s *session) delete(p *pipeline, args [][]byte) error {
 			if err != nil {
 				return err
 			}
-			deleted += one(u.Limits[0].Used > 0)
+			deleted += one(slices.ContainsFunc(u.Limits, func(l ringfence.LimitUsage) bool { return l.Used > 0 }))
 		}
 		out.integers(deleted)
 		return nil

@@ -54,7 +54,8 @@ func wordsOf(command string) (words []any) {
 
 func TestThrottle(t *testing.T) {
 	clock := limitertest.NewClock(limitertest.Start())
-	addr := serveRESP(t, nodetest.Start(t, node.Config{Clock: clock}), server.Config{})
+	n := nodetest.Start(t, node.Config{Clock: clock})
+	addr := serveRESP(t, n, server.Config{})
 	_, ask := talk(t, &redis.Options{Addr: addr})
 	for _, step := range []struct {
 		ms, quantity int
@@ -76,6 +77,11 @@ func TestThrottle(t *testing.T) {
 		assert.Contains(t, ask(command), want)
 	}
 	assert.Equal(t, "[0 3 2 -1 5]", ask("CL.THROTTLE k 2 12 60"))
+
+	_, err := n.Override(t.Context(), ringfence.Request{Rule: "cl.throttle", Key: "vip", Limits: limitertest.Limits("1/s burst 20"), For: time.Hour})
+	require.NoError(t, err)
+	assert.Equal(t, "[0 20 10 -1 10]", ask("CL.THROTTLE vip 4 1 1 10"))
+	assert.Equal(t, "[1 20 10 -1 10]", ask("CL.THROTTLE vip 99 1 1 30"))
 }
 
 func TestOwnCommands(t *testing.T) {
@@ -149,7 +155,7 @@ func TestRESPRefusesWhatIsNotACommand(t *testing.T) {
 	const throttle = "*5\r\n$11\r\nCL.THROTTLE\r\n$1\r\nk\r\n$1\r\n0\r\n$1\r\n1\r\n$2\r\n60\r\n"
 	for _, c := range [][3]string{
 		{open, "POST / HTTP/1.1\r\nHost: x\r\n\r\n" + throttle, "must be an array"}, {open, "*1\r\n$300000\r\n", "256 KiB"}, {open, "*5000\r\n", "1024 words"},
-		{locked, "*1\r\n$5000\r\n", "4 KiB"}, {locked, "*17\r\n", "16 words"}, {locked, "PING\r\n*1\r\n$4\r\nQUIT\r\n", "+PONG\r\n+OK"},
+		{locked, "*1\r\n$5000\r\n", "4 KiB"}, {locked, "*17\r\n", "16 words"}, {locked, "PING\r\n\r\n*1\r\n$4\r\nQUIT\r\n", "+PONG\r\n+OK"},
 	} {
 		conn, err := net.Dial("tcp", c[0])
 		require.NoError(t, err)

@@ -112,7 +112,10 @@ func (s *Server) serveRESP() {
 	if s.cfg.TLS != nil {
 		l = tls.NewListener(l, s.cfg.TLS)
 	}
-	server := resp.Server{Limiter: s.cfg.Limiter, Admit: func(needs request.Level, token string) error { return g.admit(needs, "Bearer "+token) }}
+	server := resp.Server{
+		Limiter: s.cfg.Limiter, OnRefusal: s.raiseBadToken,
+		Admit: func(needs request.Level, token string) error { return g.admit(needs, "Bearer "+token) },
+	}
 	if err := server.Serve(s.stopping, s.forced, l); err != nil {
 		s.failed <- err
 	}
