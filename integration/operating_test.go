@@ -46,7 +46,7 @@ func TestCommandsOnARunningCluster(t *testing.T) {
 		{[]string{"reset", "r", key, "--admin-token-file", admin}, 0, "reset: 3 left of 3/h"},
 		{[]string{"allow", "own", "k", "--limit", "1,000/day"}, 0, "999 left of 1000/day"},
 		{[]string{"drop", "own"}, 1, "needs the admin token"},
-		{[]string{"drop", "own", "--admin-token-file", admin}, 0, `the counts of "own" are dropped`},
+		{[]string{"drop", "own", "--admin-token-file", admin}, 0, `any counts of "own" are dropped`},
 		{[]string{"allow", "own", "k", "--limit", "1,000/day"}, 0, "999 left of 1000/day"},
 		{[]string{"peek", "nope", "k"}, 1, `unknown rule "nope"`},
 		{[]string{"forget", "nobody", "--admin-token-file", admin}, 1, "knows no node"},

@@ -89,6 +89,9 @@ func (n *node) callBusy(kind, key string, cost int64) {
 		}
 		origin.Stream, origin.Repeated, seen.Doubts = 1, true, seen.Doubts+1
 		c.Behalf.Origin, n = origin, w.anyAwake()
+		if n == nil { // the only one was killed in that step
+			return
+		}
 		seen.node = n
 	}
 	c.Done = func() {
