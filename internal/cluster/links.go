@@ -73,6 +73,7 @@ func (c *State) seekAll() {
 func (c *State) meet() {
 	if max(len(c.view.Members), len(c.view.Seeds), len(c.fleet.followed)) <= meshUpTo && !c.calling {
 		c.seekAll()
+		c.seek(c.followedCallers()...) // to learn which of them are dead
 		return
 	}
 	if c.epoch == nil {
