@@ -1,7 +1,6 @@
 package redislimit
 
 import (
-	"cmp"
 	"context"
 	"fmt"
 	"strings"
@@ -67,25 +66,35 @@ func (s *store) runIndexed(ctx context.Context, q *window.Query, origin behalf.O
 
 func (s *store) List(ctx context.Context, rule, prefix string) (found []window.Exception, more bool, err error) {
 	for _, op := range []window.Op{window.Override, window.Block} {
-		// A scan gives a member and its score by turns, and may give one twice.
-		members, seen := s.client.ZScan(ctx, s.index(op), 0, "", 1000).Iterator(), map[string]bool{}
-		for isMember := true; err == nil && len(found) <= ringfence.MaxListed && members.Next(ctx); isMember = !isMember {
-			var e window.Exception
-			e.Rule, e.Key, _ = strings.Cut(members.Val(), "\x00")
-			if !isMember || seen[members.Val()] || rule != "" && e.Rule != rule || !strings.HasPrefix(e.Key, prefix) {
-				continue
-			}
-			seen[members.Val()] = true
-			if err = s.readException(ctx, op, &e); e.Left > 0 {
-				found = append(found, e)
-			}
-		}
-		if err = cmp.Or(err, members.Err()); err != nil {
+		if found, err = s.appendExceptions(ctx, found, op, rule, prefix); err != nil {
 			return nil, false, fmt.Errorf("%w: Redis did not list the exceptions", ringfence.ErrUnavailable)
 		}
 	}
 	local, more := s.memory.list(s.clock(), rule, prefix)
 	return append(found, local...), more, nil
+}
+
+// appendExceptions stops once there are more than can be listed.
+func (s *store) appendExceptions(ctx context.Context, found []window.Exception, op window.Op, rule, prefix string) ([]window.Exception, error) {
+	// A scan gives members and scores by turns, and may give a member twice. Only a member has a zero byte.
+	scan, seen := s.client.ZScan(ctx, s.index(op), 0, "", 1000).Iterator(), map[string]bool{}
+	for text := range scan.Vals(ctx) {
+		itsRule, key, isMember := strings.Cut(text, "\x00")
+		if !isMember || seen[text] || rule != "" && itsRule != rule || !strings.HasPrefix(key, prefix) {
+			continue
+		}
+		seen[text] = true
+		e := window.Exception{Rule: itsRule, Key: key}
+		if err := s.readException(ctx, op, &e); err != nil {
+			return nil, err
+		} else if e.Left > 0 {
+			found = append(found, e)
+		}
+		if len(found) > ringfence.MaxListed {
+			break
+		}
+	}
+	return found, scan.Err()
 }
 
 // readException fills in what the key has of one kind. Its override comes with the refusal of a call that lacks it.

@@ -65,10 +65,12 @@ func (h *header) append(b *wire.Buffer) {
 	for _, v := range h.views {
 		v.append(b)
 	}
-	if h.kind == overrides {
+	switch h.kind {
+	case overrides:
 		b.Text(h.text)
-	} else if h.kind == Tokens {
+	case Tokens:
 		b.Int(int64(h.refillUntil))
+	default:
 	}
 }
 
@@ -78,10 +80,12 @@ func (hs *headers) read(r *wire.Reader, name logName) *header {
 	for range r.UpTo(MaxWindows) {
 		h.views = append(h.views, readView(r))
 	}
-	if name.kind == overrides {
+	switch name.kind {
+	case overrides:
 		h.text = r.Text()
-	} else if name.kind == Tokens {
+	case Tokens:
 		h.refillUntil = readTime(r)
+	default:
 	}
 	if name.kind == Tokens && (h.refill.count == 0 || h.refill.every == 0) {
 		r.Fail()

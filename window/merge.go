@@ -177,6 +177,7 @@ func (t *Table) mergeLog(now Micros, rec *record, theirs *log) (ahead bool) {
 // combine adds another copy's lead.
 func (l *log) combine(now Micros, other *log, d lead, mergeID uint32) {
 	l.takeFrom(now, other, d)
+	l.writeOffRepaid(now-l.skew, other)
 	shift := other.skew - l.skew
 	for w := range other.writers {
 		if known, covered := l.known(w); covered || !w.isAheadOf(known) {

@@ -62,7 +62,7 @@ func (c *State) borrow(now peer.Now, call *Call) {
 	if cr == nil {
 		return
 	}
-	if cr.open && !(wants && cr.covers(now, q)) {
+	if cr.open && (!wants || !cr.covers(now, q)) {
 		q.Credit = c.closeLoan(cr)
 	}
 	if !wants {

@@ -139,16 +139,16 @@ func (w *world) checkBusy(slack time.Duration) {
 		bucket  []invariant.Call
 	)
 	for _, c := range w.busy.calls {
-		if !strings.Contains(c.Key, fmt.Sprint("#", w.load.round)) {
-			continue
-		} else if strings.HasPrefix(c.Key, "bucket") {
+		switch {
+		case !strings.Contains(c.Key, fmt.Sprint("#", w.load.round)):
+		case strings.HasPrefix(c.Key, "bucket"):
 			bucket = append(bucket, c.Call)
 			if c.Undone {
 				bucket[len(bucket)-1].Failed = true
 			}
-		} else if strings.HasPrefix(c.Key, "changing") { // whose entries may be in another version's buckets
+		case strings.HasPrefix(c.Key, "changing"): // whose entries may be in another version's buckets
 			history = append(history, heldLoosely(c.NamingCall, slack+sec))
-		} else {
+		default:
 			history = append(history, heldLoosely(c.NamingCall, slack))
 		}
 	}

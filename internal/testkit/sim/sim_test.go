@@ -21,7 +21,7 @@ import (
 var (
 	seeds    = flag.Uint64("seeds", 150, "how many seeds TestGentle and TestWild run, TestCredit half of, and TestFleet a third of")
 	onlySeed = flag.Uint64("seed", 0, "run this seed alone, and print its log")
-	until    = flag.String("until", "", "stop at the first seed whose failure matches this pattern")
+	until    = flag.String("until", "", "stop at the first seed whose failure matches this pattern; by default, at any failure")
 	large    = flag.Int("nodes", 20, "the size of the cluster in TestLarge")
 )
 

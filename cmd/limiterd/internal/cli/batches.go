@@ -30,12 +30,13 @@ func (f batchFlags) ask(ctx context.Context, streams Streams, call string, wait 
 	denied := slices.ContainsFunc(answer.Decisions, func(d decisionBody) bool { return !d.Allowed })
 	for i, d := range answer.Decisions[:min(len(answer.Decisions), len(body.Requests))] {
 		outcome := "allowed"
-		if d.Error != "" {
+		switch {
+		case d.Error != "":
 			err = errors.Join(err, fmt.Errorf("request %d: %s", i+1, d.Error))
 			continue
-		} else if !d.Allowed {
+		case !d.Allowed:
 			outcome = "denied"
-		} else if denied && call == "allow-all" {
+		case denied && call == "allow-all":
 			outcome = "not charged"
 		}
 		if !printed {

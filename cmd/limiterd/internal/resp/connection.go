@@ -50,7 +50,10 @@ func (c *connection) serve(stopping, forced context.Context) {
 	defer c.conn.Close()
 	defer context.AfterFunc(forced, func() { _ = c.conn.Close() })()
 	defer context.AfterFunc(stopping, func() { _ = c.conn.SetReadDeadline(time.Now()) })()
-	for !c.quitting && c.read(stopping) && c.write(c.runAll()) {
+	for !c.quitting && c.read(stopping) {
+		if !c.write(c.runAll()) {
+			break
+		}
 	}
 	if c.queued != nil {
 		close(c.queued)

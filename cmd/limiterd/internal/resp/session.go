@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"errors"
 	"fmt"
+	"slices"
 	"strconv"
 	"strings"
 
@@ -91,13 +92,17 @@ func (s *session) converse(out *reply, name string, args [][]byte) bool {
 		out.fail(errors.New("This instance has cluster support disabled")) //nolint:staticcheck // clients look for these words
 	case name == "CLIENT" && len(args) > 0 && bytes.EqualFold(args[0], []byte("ID")):
 		out.integers(s.id)
-	case name == "CLIENT" && len(args) > 0 && strings.Contains(" SETNAME SETINFO TRACKING NO-EVICT NO-TOUCH ", " "+strings.ToUpper(string(args[0]))+" "), name == "QUIT":
+	case name == "CLIENT" && len(args) > 0 && isClientSetting(args[0]), name == "QUIT":
 		out.status("OK")
 		s.quitting = name == "QUIT"
 	default:
 		return false
 	}
 	return true
+}
+
+func isClientSetting(word []byte) bool {
+	return slices.Contains([]string{"SETNAME", "SETINFO", "TRACKING", "NO-EVICT", "NO-TOUCH"}, strings.ToUpper(string(word)))
 }
 
 func (r *reply) okUnless(err error) {
