@@ -1,6 +1,7 @@
 package replica
 
 import (
+	"bytes"
 	"iter"
 	"slices"
 
@@ -180,14 +181,25 @@ func (rs *recents) merge(now window.Micros, exported []byte) (whole bool, err er
 	r := wire.NewReader(exported)
 	whole = r.More() && r.Bool()
 	for r.More() {
-		t, stream, records := peer.ReadTicket(&r), r.Uint(), wire.NewReader(r.Bytes())
+		t, stream, theirs := peer.ReadTicket(&r), r.Uint(), callerMemory{records: r.Bytes()}
 		m := rs.of(&t, now)
 		m.stream = max(m.stream, stream)
-		for records.More() {
-			if id, body := records.Uint(), records.Bytes(); records.Err() == nil {
-				m.add(id, body)
-			}
-		}
+		m.takeFrom(&theirs)
 	}
 	return whole, r.Err()
+}
+
+// takeFrom adds the newest record of each call, unless it is here already. Copies go back
+// and forth in every handoff, so a record that was added again would double each time.
+func (m *callerMemory) takeFrom(other *callerMemory) {
+	for records := wire.NewReader(other.records); records.More(); {
+		id, _ := records.Uint(), records.Bytes()
+		if records.Err() != nil {
+			return
+		}
+		m.highest = max(m.highest, id)
+		if newest := other.find(id); id >= m.floor && !bytes.Equal(newest, m.find(id)) {
+			m.add(id, newest)
+		}
+	}
 }
