@@ -145,7 +145,7 @@ func (st *step) run(q *Query) Verdict {
 	case q.Op == Override && q.For > 0 && !st.hasRoomToOverride():
 		return Verdict{Crowded: true}
 	case q.Op == Override:
-		st.setException(&header{logName: overrideLog(), text: q.Override}, q.For)
+		st.setException(&header{logName: overrideLog(), text: q.Override, madeAt: st.now}, q.For)
 		st.rename(q)
 	case q.Op == Block:
 		st.endLockout()

@@ -23,11 +23,13 @@ type header struct {
 	refill refill // of a token bucket
 	// refillUntil is the end of the override that the refill comes from, or zero.
 	refillUntil Micros
-	text        string // of an override
+	// An override has a text, and the time at which it was made, on its author's clock.
+	text   string
+	madeAt Micros
 }
 
 func (h *header) equal(o *header) bool {
-	return h.logName == o.logName && h.author == o.author && h.refill == o.refill && h.refillUntil == o.refillUntil && h.text == o.text && slices.Equal(h.views, o.views)
+	return h.logName == o.logName && h.author == o.author && h.refill == o.refill && h.refillUntil == o.refillUntil && h.text == o.text && h.madeAt == o.madeAt && slices.Equal(h.views, o.views)
 }
 
 // headers shares recent headers among the logs of a table.
@@ -44,7 +46,7 @@ func (hs *headers) share(h *header) *header {
 			return known
 		}
 	}
-	own := &header{h.logName, h.author, append([]view(nil), h.views...), h.refill, h.refillUntil, strings.Clone(h.text)}
+	own := &header{h.logName, h.author, append([]view(nil), h.views...), h.refill, h.refillUntil, strings.Clone(h.text), h.madeAt}
 	hs.hadOverride = hs.hadOverride || h.kind == overrides
 	hs.recent[hs.next], hs.next = own, (hs.next+1)%len(hs.recent)
 	return own
@@ -68,6 +70,7 @@ func (h *header) append(b *wire.Buffer) {
 	switch h.kind {
 	case overrides:
 		b.Text(h.text)
+		b.Int(int64(h.madeAt))
 	case Tokens:
 		b.Int(int64(h.refillUntil))
 	default:
@@ -76,13 +79,13 @@ func (h *header) append(b *wire.Buffer) {
 
 func (hs *headers) read(r *wire.Reader, name logName) *header {
 	var views [MaxWindows]view
-	h := header{name, readAuthor(r), views[:0], refill{int64(r.UpTo(maxCost)), Micros(r.UpTo(maxSpan))}, 0, ""}
+	h := header{logName: name, author: readAuthor(r), views: views[:0], refill: refill{int64(r.UpTo(maxCost)), Micros(r.UpTo(maxSpan))}}
 	for range r.UpTo(MaxWindows) {
 		h.views = append(h.views, readView(r))
 	}
 	switch name.kind {
 	case overrides:
-		h.text = r.Text()
+		h.text, h.madeAt = r.Text(), readTime(r)
 	case Tokens:
 		h.refillUntil = readTime(r)
 	default:

@@ -74,3 +74,21 @@ func TestOverridesOfTwoBranchesDoNotMix(t *testing.T) {
 		assert.Equal(t, window.Verdict{Outdated: true, Detail: "huge", ResetAfter: hour}, v)
 	}
 }
+
+func TestAnOverrideReplacesOneThatLingersAtTheBackup(t *testing.T) {
+	owner, backup, q := authored(1, true), authored(1, false), take("k", 10, hour)
+	set := doing(window.Override, q, "")
+	set.Override, set.For = "first", hour
+	owner.Apply(start, set, nil)
+	copyAll(t, owner, backup, start, start+5*ms, 100)
+	set.Override = "second"
+	now := start + hour + ms
+	owner.Apply(now, set, nil)
+	copyAll(t, owner, backup, now, now, 100)
+	copyAll(t, backup, owner, now, now, 100)
+	for _, table := range []*window.Table{owner, backup} {
+		var v window.Verdict
+		table.Outdated(&v, now, q)
+		assert.Equal(t, window.Verdict{Outdated: true, Detail: "second", ResetAfter: hour}, v)
+	}
+}

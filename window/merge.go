@@ -163,15 +163,23 @@ func (t *Table) mergeLog(now Micros, rec *record, theirs *log) (ahead bool) {
 	case !ours.exists && (their.exists || l.version() != theirs.version()):
 		l.replace(*theirs)
 	case !their.exists:
-	case their.uncertain && !ours.uncertain, their.uncertain == ours.uncertain && their.term > ours.term:
-		// One copy is kept as it is, and gets only the other's admissions. That is exact if
-		// their cost is known. Otherwise the later term is kept, with what it has freed.
+	case theirs.prevails(l, their, ours):
 		theirs.combine(now, l, ours, t.newID())
 		l.replace(*theirs)
 	default:
 		l.combine(now, theirs, their, t.newID())
 	}
 	return ours.exists
+}
+
+// prevails says which of two copies that each have a lead is kept as it is, and gets only the
+// other's admissions. That is exact if their cost is known. Otherwise the later term is kept,
+// with what it has freed. Of two overrides, the later is kept.
+func (l *log) prevails(other *log, own, others lead) bool {
+	if a, b := l.header, other.header; a.kind == overrides {
+		return cmp.Or(cmp.Compare(a.author.Term, b.author.Term), cmp.Compare(a.madeAt, b.madeAt)) > 0
+	}
+	return own.uncertain && !others.uncertain || own.uncertain == others.uncertain && own.term > others.term
 }
 
 // combine adds another copy's lead.
