@@ -61,3 +61,10 @@ func (s *Spending) Bytes() []byte {
 	s.pack()
 	return s.packed
 }
+
+// AllSpent is the Credit.Spent of a loan that is written off: all of it, at its end.
+func AllSpent() []byte {
+	var all Spending
+	all.Add(LoanLife, maxCost)
+	return all.Bytes()
+}

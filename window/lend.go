@@ -175,7 +175,7 @@ func (t *Table) ReviewLoans(now Micros, q *Query, patch *[]byte, givesUp func(Op
 			for i := len(l.loans()) - 1; i >= 0 && l.expiry() > now; i-- {
 				o := l.loans()[i]
 				if m := (mark{writerID: o.writerID, serial: o.serial}); givesUp(OpenLoan{o.Borrower, o.end() + l.skew, m}) {
-					st.write(l.header, change{verb: repay, mark: m, spent: o.allSpent()})
+					st.write(l.header, change{verb: repay, mark: m, spent: AllSpent()})
 				}
 			}
 		}

@@ -115,13 +115,6 @@ func (l *log) repay(at Micros, m mark, spent []byte) {
 	}
 }
 
-// allSpent is what a loan is written off as.
-func (o *loan) allSpent() []byte {
-	var all Spending
-	all.Add(LoanLife, o.amount)
-	return all.Bytes()
-}
-
 // writeOffRepaid ends the loans that another copy has seen repaid. Their borrowers will not
 // repay them again, so a recall would wait in vain.
 func (l *log) writeOffRepaid(at Micros, other *log) {
@@ -129,7 +122,7 @@ func (l *log) writeOffRepaid(at Micros, other *log) {
 		m := mark{writerID: o.writerID, serial: o.serial}
 		for w := range other.writers {
 			if w.id == o.writerID && w.edits > o.serial && other.findLoan(m) < 0 {
-				l.repay(at, m, o.allSpent())
+				l.repay(at, m, AllSpent())
 				l.tidyLoans(at)
 				break
 			}

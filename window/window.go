@@ -141,8 +141,11 @@ func (q *Query) TakingBack(op Op, receipt string) Query {
 
 // ListQuery asks one partition, whose number is its Cost, for the exceptions of a rule or of all, on keys with a prefix.
 func ListQuery(partition int, rule, prefix string) Query {
-	return Query{Op: List, Rule: rule, Key: prefix, Cost: int64(partition), Limits: []Limit{{Count: 1, Window: 1}}}
+	return Query{Op: List, Rule: rule, Key: prefix, Cost: int64(partition), Limits: NoLimits()}
 }
+
+// NoLimits is for an operation that reads none, since every query must have one.
+func NoLimits() []Limit { return []Limit{{Count: 1, Window: 1}} }
 
 // A Verdict describes the tightest limit of a query, after the step.
 type Verdict struct {

@@ -124,7 +124,7 @@ func (c *State) Recall(st *peer.Step, message []byte) error {
 	}
 	for loans := wire.NewReader(r.Bytes()); loans.More(); {
 		if askID, mark := loans.Uint(), loans.Bytes(); loans.Err() == nil {
-			c.disown(st, askID, mark)
+			c.disown(st, &q, askID, mark)
 		}
 	}
 	return r.SkipFields()

@@ -125,9 +125,11 @@ func (n *node) callBusy(kind, key string, cost int64) {
 }
 
 // doubtCredit allows for what a node may leave charged: as much again as it has lately asked for.
-func (w *world) doubtCredit(n *node, times int) {
+func (w *world) doubtCredit(n *node, times int) { w.doubtCreditSince(n, times, w.now) }
+
+func (w *world) doubtCreditSince(n *node, times int, trouble time.Duration) {
 	for _, c := range slices.Backward(w.busy.calls) {
-		if c.node == n && c.End > w.now-creditReach {
+		if c.node == n && c.End > trouble-creditReach {
 			c.Doubts += times
 		}
 	}

@@ -36,7 +36,7 @@ func gentleRun(seed uint64) *world {
 		if !w.mustSettle(15*sec, "a single fault") {
 			return w
 		}
-		w.run(resendPause)
+		w.run(aftermath)
 		for _, n := range w.running() {
 			n.troubled = false
 		}
@@ -57,8 +57,8 @@ func gentleRun(seed uint64) *world {
 	return w
 }
 
-// resendPause outlasts the repeat of a call that was lost just before settling.
-const resendPause = 700 * ms
+// aftermath outlasts the repeat of a call that was lost just before settling, and the loans of a node that was.
+const aftermath = sec
 
 func (w *world) join() *node {
 	host := w.newHost()
@@ -111,9 +111,13 @@ func (w *world) gentleFault() {
 		w.heal()
 	default:
 		// Both ends stay in reach of a majority, so both must stay exact.
+		began := w.now
 		w.load.patience = 2500 * ms
 		w.cut(nodes[:1], nodes[1:2])
 		w.run(w.between(100*ms, 4*sec))
+		for _, n := range nodes[:2] { // either may be unable to repay the other
+			w.doubtCreditSince(n, 1, began)
+		}
 		w.heal()
 	}
 }

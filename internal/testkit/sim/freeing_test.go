@@ -146,7 +146,7 @@ func (w *world) holdSlot(op window.Op, receipt string, exact bool) {
 }
 
 func (w *world) checkFreeing() {
-	w.run(resendPause)
+	w.run(aftermath)
 	for _, a := range w.freeing.accounts {
 		w.ask(a.query(window.Peek), func(res peer.Result, _ int64) {
 			used := roomy - res.Remaining
