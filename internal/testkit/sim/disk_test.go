@@ -133,6 +133,7 @@ func (w *world) killAndRestart(nodes []*node) {
 		n.trouble()
 	}
 	for again := true; again; again = w.chance(0.4) {
+		w.doubtDegradedAdmissions()
 		for _, n := range nodes {
 			n.disk.killIn = 1 + w.random.IntN(8)
 		}

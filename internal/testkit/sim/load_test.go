@@ -133,6 +133,17 @@ func (n *node) trouble() {
 	}
 }
 
+// doubtDegradedAdmissions allows for those that are on their way to the owner, and are offered again after a kill.
+func (w *world) doubtDegradedAdmissions() {
+	for _, r := range w.load.rules {
+		for i, c := range r.history {
+			if c.Degraded && c.Allowed {
+				r.history[i].Doubts++
+			}
+		}
+	}
+}
+
 // drain lets every open call end.
 func (w *world) drain() {
 	w.load.paused = true
