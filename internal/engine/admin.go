@@ -74,6 +74,6 @@ func (e *Engine) noteException(c *Call, req *ringfence.Request) {
 		e.logger.LogAttrs(context.Background(), slog.LevelInfo, "gave a key other limits", append(attrs, slog.Any("limits", spell(req.Limits)))...)
 	}
 	if q.Op == window.Override {
-		_, _ = e.overrides.learn(q, q.Override, e.wall().Add(req.For)) // resolve has read it back
+		_, _ = e.overrides.learn(q, q.Override, e.wall(), req.For) // resolve has read it back
 	}
 }

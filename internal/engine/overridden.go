@@ -29,6 +29,8 @@ type overridden struct {
 type knownOverrides struct {
 	any   atomic.Bool
 	byKey *xsync.Map[name, *overridden]
+	// kept is how many were left by the last sweep. The next is due at twice that.
+	kept atomic.Int64
 }
 
 func (k *knownOverrides) find(q *window.Query, wall func() time.Time) *overridden {
@@ -43,7 +45,7 @@ func (k *knownOverrides) find(q *window.Query, wall func() time.Time) *overridde
 	return o
 }
 
-func (k *knownOverrides) learn(q *window.Query, text string, until time.Time) (*overridden, error) {
+func (k *knownOverrides) learn(q *window.Query, text string, now time.Time, left time.Duration) (*overridden, error) {
 	key := name{rule: strings.Clone(q.Rule), key: strings.Clone(q.Key)}
 	if text == "" {
 		k.byKey.Delete(key)
@@ -53,20 +55,28 @@ func (k *knownOverrides) learn(q *window.Query, text string, until time.Time) (*
 	if err != nil {
 		return nil, fmt.Errorf("%w: this node cannot read the key's override: %w", ringfence.ErrUnavailable, err)
 	}
-	if k.byKey.Size() > 2*ringfence.MaxOverrides {
-		k.byKey.Clear()
+	if k.byKey.Size() > 2*int(k.kept.Load()) {
+		k.sweep(now)
 	}
-	o := &overridden{text, convert(given), until}
+	o := &overridden{text, convert(given), now.Add(left)}
 	k.byKey.Store(key, o)
 	k.any.Store(true)
 	return o, nil
+}
+
+func (k *knownOverrides) sweep(now time.Time) {
+	k.byKey.DeleteMatching(func(_ name, o *overridden) (drop, stop bool) { return !now.Before(o.until), false })
+	if k.byKey.Size() > 2*ringfence.MaxOverrides { // many were ended early, through other nodes
+		k.byKey.Clear()
+	}
+	k.kept.Store(int64(k.byKey.Size()))
 }
 
 // Again follows each answer of the store, and reports whether the call is to be put to it once more.
 func (e *Engine) Again(c *Call) (again bool) { return c.Outdated && e.update(c) }
 
 func (e *Engine) update(c *Call) bool {
-	o, err := e.overrides.learn(&c.Query, c.Detail, e.wall().Add(c.ResetAfter.Duration()))
+	o, err := e.overrides.learn(&c.Query, c.Detail, e.wall(), c.ResetAfter.Duration())
 	if c.retries++; err == nil && c.retries > maxRetries {
 		err = fmt.Errorf("%w: the key's override keeps changing", ringfence.ErrUnavailable)
 	}

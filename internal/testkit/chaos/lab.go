@@ -24,6 +24,7 @@ rules:
   - {name: rate, limits: [20/s]}
   - {name: quota, limits: [10/h]}
   - {name: hard, limits: [10/h], on_degraded: deny}
+  - {name: brief, limits: [10/min]}
 `
 
 const (
@@ -63,6 +64,9 @@ func during(spans []*span, r fleet.Record) bool {
 // A lab's methods stop the scenario at the first error, so that a scenario reads
 // as a list of steps.
 type lab struct {
+	// briefKeys makes the keys of the load expire, so that a long run comes to a steady state.
+	briefKeys bool
+
 	ctx           context.Context
 	fleet         *fleet.Fleet
 	load          *fleet.Load
@@ -170,7 +174,11 @@ func (l *lab) drive(nodes ...*fleet.Process) {
 				if rand.IntN(3) == 0 {
 					return "rate", fmt.Sprint("hot", rand.IntN(4))
 				}
-				return []string{"quota", "hard"}[rand.IntN(2)], fmt.Sprint("busy", int(l.load.Now()/(30*time.Millisecond))+rand.IntN(20))
+				rule = []string{"quota", "hard"}[rand.IntN(2)]
+				if l.briefKeys {
+					rule = "brief"
+				}
+				return rule, fmt.Sprint("busy", int(l.load.Now()/(30*time.Millisecond))+rand.IntN(20))
 			})
 		}
 	}
@@ -303,6 +311,7 @@ func (l *lab) judge() (r Result, err error) {
 	for rule, limit := range map[string]invariant.Limit{
 		"rate":  {Count: 20, Window: time.Second, Slack: copySlack},
 		"quota": {Count: quota, Window: time.Hour},
+		"brief": {Count: quota, Window: time.Minute, Slack: copySlack},
 		"hard":  {Count: quota, Window: time.Hour},
 	} {
 		r.All.Add(invariant.Check(limit, fleet.History(records, func(rec fleet.Record) bool { return rec.Rule == rule })))

@@ -17,7 +17,7 @@ const soakFor = 30 * time.Minute
 
 // footprint is the least that a node held over some readings, which leaves out
 // garbage and the goroutines of the moment. Counts are not part of the heap here:
-// the hourly keys of the load rightly grow.
+// the monthly keys of the errands rightly grow.
 type footprint struct{ heapMB, goroutines float64 }
 
 func (f *footprint) read(l *lab, p *fleet.Process) {
@@ -38,6 +38,7 @@ func (f *footprint) read(l *lab, p *fleet.Process) {
 // soak has a fault every few seconds. One node is at worst frozen, so that a leak
 // has half an hour to show.
 func soak(l *lab) {
+	l.briefKeys = true
 	nodes := l.found(l.hosts(3))
 	early, late := footprint{math.Inf(1), math.Inf(1)}, footprint{math.Inf(1), math.Inf(1)}
 	faults, stopErrands := 0, l.runErrands(nodes)
