@@ -47,10 +47,11 @@ func gentleRun(seed uint64) *world {
 	if !w.oneHistory() {
 		w.failf("the cluster forked")
 	}
-	// A copy that waits in a frozen node's socket looks that much younger.
-	w.check(0, 5*sec, invariant.Report.Safe)
-	w.checkChanging(5 * sec)
-	w.checkBusy(5 * sec)
+	// A copy that waits in a frozen or cut-off node's socket looks that much younger.
+	slack := max(4*sec, w.network.longestCut) + sec
+	w.check(0, slack, invariant.Report.Safe)
+	w.checkChanging(slack)
+	w.checkBusy(slack)
 	w.checkFreeing()
 	w.checkSettling()
 	w.checkExceptions()

@@ -14,10 +14,12 @@ type route struct{ from, to string }
 type network struct {
 	delay time.Duration
 	// While stormy, messages are lost and delayed at random, and gossip lies.
-	stormy  bool
-	cuts    map[route]bool
-	tap     func(from, to *node, message []byte)
-	streams map[[2]peer.ID]*stream
+	stormy bool
+	cuts   map[route]bool
+	// longestCut is the longest that a zone has been cut off.
+	longestCut time.Duration
+	tap        func(from, to *node, message []byte)
+	streams    map[[2]peer.ID]*stream
 }
 
 // A stream delivers in order, and loses what is in flight when it breaks.

@@ -44,7 +44,9 @@ func (w *world) loseZone(nodes []*node) {
 			n.trouble()
 		}
 		w.split(zone, others)
-		w.run(w.between(100*ms, 9*sec))
+		length := w.between(100*ms, 9*sec)
+		w.network.longestCut = max(w.network.longestCut, length)
+		w.run(length)
 		w.heal()
 		return
 	} else if kind == 1 {
