@@ -4,7 +4,7 @@ import (
 	"testing"
 	"time"
 
-	"github.com/alecthomas/assert/v2"
+	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
 	"github.com/ringfence-go/ringfence"

@@ -79,8 +79,8 @@ func TestCreditIsRecalled(t *testing.T) {
 func TestAVendorOverItsLimitDoesNotDrainTheTotal(t *testing.T) {
 	t.Parallel()
 	var (
-		callers       sync.WaitGroup
-		greedy, other atomic.Int64
+		callers, others sync.WaitGroup
+		greedy, other   atomic.Int64
 	)
 	nodes, total := nodetest.Cluster(t, 3, node.Config{}), ringfence.Request{Rule: "total", Key: "all", Limits: limitertest.Limits("2000/h")}
 	ask := func(n *node.Node, vendor string, admitted *atomic.Int64) {
@@ -97,9 +97,14 @@ func TestAVendorOverItsLimitDoesNotDrainTheTotal(t *testing.T) {
 			}
 		})
 	}
-	for i := range 1700 {
-		ask(nodes[i%3], fmt.Sprint(i%17), &other)
+	for vendor := range 17 {
+		others.Go(func() {
+			for i := range 100 {
+				ask(nodes[i%3], fmt.Sprint(vendor), &other)
+			}
+		})
 	}
+	others.Wait()
 	stop()
 	callers.Wait()
 	assert.EqualValues(t, 200, greedy.Load())

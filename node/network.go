@@ -124,9 +124,16 @@ func (nw *network) probe(ctx context.Context, addr string) (m cluster.Member, re
 	return cluster.Member{ID: peer.ID(p.ID), Name: p.Name, Addr: p.Addr}, p.Lineage != 0 && p.Lineage == nw.lineage(), err
 }
 
-func (nw *network) Link(m cluster.Member)           { nw.transport.Link(asPeer(m)) }
-func (nw *network) Unlink(id peer.ID)               { nw.transport.Unlink(uint64(id)) }
-func (nw *network) Send(to peer.ID, message []byte) { nw.transport.Send(uint64(to), message) }
+func (nw *network) Link(m cluster.Member) { nw.transport.Link(asPeer(m)) }
+func (nw *network) Unlink(id peer.ID)     { nw.transport.Unlink(uint64(id)) }
+
+func (nw *network) Send(to peer.ID, message []byte) {
+	lane := transport.Bulk
+	if peer.Kind(message[0]).OfCluster() {
+		lane = transport.Urgent
+	}
+	nw.transport.Send(uint64(to), lane, message)
+}
 
 func (nw *network) Receive(from uint64, batch transport.Batch) error {
 	now := nw.node.clock.now()

@@ -5,7 +5,10 @@ import (
 
 	"github.com/ringfence-go/ringfence/internal/cluster"
 	"github.com/ringfence-go/ringfence/internal/protocol"
+	"github.com/ringfence-go/ringfence/window"
 )
+
+const stalledAfter = 10 * window.Second
 
 // Status is one node's picture of the cluster.
 type Status struct {
@@ -91,7 +94,7 @@ func (n *Node) Status() Status {
 // ownStatus leaves out the members.
 func (n *Node) ownStatus(s protocol.Status) Status {
 	status := Status{
-		Name: n.self.Name, Ready: s.Ready && !n.closing.Load(), Settled: s.Settled, Stalled: n.timers.untended.Load() > stalledAfter, Waiting: n.waitingFor(s),
+		Name: n.self.Name, Ready: s.Ready && !n.closing.Load(), Settled: s.Settled, Stalled: s.StuckFor > stalledAfter, Waiting: n.waitingFor(s),
 		Holder:     s.Epoch.Has(n.self.ID),
 		Recovering: s.Recovering, Lost: s.Lost, Awaited: s.Awaited, Keys: s.Keys, MemoryBytes: s.Bytes, MemoryCap: n.cfg.MaxMemory,
 		Answering: s.Answering && !n.closing.Load(), LostLocal: s.LocalLostUntil != 0,

@@ -2,7 +2,6 @@ package node
 
 import (
 	"sync"
-	"sync/atomic"
 	"time"
 
 	"github.com/ringfence-go/ringfence/internal/cluster"
@@ -10,15 +9,9 @@ import (
 	"github.com/ringfence-go/ringfence/internal/protocol"
 )
 
-// stalledAfter is how many ticks may pass while no round of the partitions ends.
-const stalledAfter = 200
-
 // timers has two loops, so that heartbeats never wait on a partition.
 type timers struct {
 	stirred chan struct{}
-	// untended counts ticks since the last round. Ticks, unlike time, stand still while the
-	// whole process does.
-	untended atomic.Int32
 }
 
 func (t *timers) Stir() {
@@ -57,7 +50,6 @@ func (n *Node) tendPartitions() {
 			epoch = latest
 			n.rooms.wakeAll()
 		}
-		n.timers.untended.Store(0)
 	})
 }
 
@@ -75,7 +67,6 @@ func (n *Node) tickCluster() {
 	})
 	n.every(nil, func() {
 		n.core.Tick(n.clock.now())
-		n.timers.untended.Add(1)
 		status := n.status()
 		if n.calling.Store(status.Calling); status.Ready {
 			becomeReady()

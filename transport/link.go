@@ -18,16 +18,16 @@ const (
 	ackEvery      = 750 * time.Millisecond
 	maxMissedAcks = 4
 	maxYields     = 4
-	// On busy cores a yield is slow, and heartbeats wait in the batch too.
+	// On busy cores a yield is slow.
 	maxGather = time.Millisecond
 )
 
-// A link keeps one stream open to one peer.
+// A link keeps one connection open to one peer.
 type link struct {
 	transport  *Transport
 	peer       Peer
 	cancel     context.CancelFunc
-	queue      queue
+	queues     [lanes]queue
 	sentLately atomic.Bool
 }
 
@@ -55,7 +55,9 @@ func (l *link) run(ctx context.Context) {
 		if err == nil {
 			s.close()
 		}
-		l.queue.discard()
+		for lane := range lanes {
+			l.queues[lane].discard()
+		}
 		select {
 		case <-time.After(wait):
 		case <-ctx.Done():
@@ -68,7 +70,7 @@ func isRefusal(err error) bool {
 	return errors.As(err, &op) && op.Op == "dial" && isConnectionRefused(op.Err)
 }
 
-// pump sends batches until the stream breaks or falls silent.
+// pump sends batches until a stream breaks, or the urgent one falls silent.
 func (l *link) pump(s *session) {
 	var (
 		workers sync.WaitGroup
@@ -76,14 +78,16 @@ func (l *link) pump(s *session) {
 	)
 	workers.Go(func() {
 		defer s.cancel()
-		for ack := new(Batch); s.stream.RecvMsg(ack) == nil; {
+		for ack := new(Batch); s.streams[Urgent].RecvMsg(ack) == nil; {
 			missed.Store(0)
 		}
 	})
-	workers.Go(func() {
-		defer s.cancel()
-		l.send(s)
-	})
+	for lane := range lanes {
+		workers.Go(func() {
+			defer s.cancel()
+			l.send(s, lane)
+		})
+	}
 	// Counting ticks, not time, keeps this node's own stall from counting.
 	ticker := time.NewTicker(ackEvery)
 	for s.ctx.Err() == nil {
@@ -95,24 +99,27 @@ func (l *link) pump(s *session) {
 			}
 		}
 		if !l.sentLately.Swap(false) {
-			l.queue.poke() // an idle stream sends an empty batch, to be acknowledged
+			l.queues[Urgent].poke() // an idle stream sends an empty batch, to be acknowledged
 		}
 	}
 	ticker.Stop()
-	l.queue.poke()
+	for lane := range lanes {
+		l.queues[lane].poke()
+	}
 	workers.Wait()
 }
 
-func (l *link) send(s *session) {
-	batch := new(Batch)
+func (l *link) send(s *session, lane Lane) {
+	batch, q := new(Batch), &l.queues[lane]
 	for more := true; s.ctx.Err() == nil; {
 		if !more {
-			<-l.queue.wake
-			l.gather()
+			if <-q.wake; lane == Bulk {
+				q.gather()
+			}
 		}
-		if *batch, more = l.queue.take(*batch); s.stream.SendMsg(batch) != nil {
+		if *batch, more = q.take(*batch); s.streams[lane].SendMsg(batch) != nil {
 			return
-		} else if len(*batch) > 0 && !l.sentLately.Load() {
+		} else if lane == Urgent && len(*batch) > 0 {
 			l.sentLately.Store(true)
 		}
 	}
@@ -120,11 +127,11 @@ func (l *link) send(s *session) {
 
 // gather lets callers that are already runnable join this batch rather than each
 // starting their own. It ends at the first turn that brings nothing.
-func (l *link) gather() {
+func (q *queue) gather() {
 	began := time.Now()
 	for range maxYields {
-		before := l.queue.size()
-		if runtime.Gosched(); l.queue.size() == before || time.Since(began) > maxGather {
+		before := q.size()
+		if runtime.Gosched(); q.size() == before || time.Since(began) > maxGather {
 			return
 		}
 	}

@@ -3,17 +3,13 @@ package transport
 import (
 	"context"
 	"errors"
-	"fmt"
 	"net"
 	"strconv"
-	"sync"
 	"time"
 
 	"google.golang.org/grpc"
-	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/credentials/insecure"
 	"google.golang.org/grpc/metadata"
-	"google.golang.org/grpc/status"
 )
 
 const (
@@ -24,6 +20,7 @@ const (
 	toHeader   = "ringfence-to"
 	nameHeader = "ringfence-name-bin"
 	addrHeader = "ringfence-addr"
+	bulkHeader = "ringfence-bulk"
 
 	clusterHeader = "ringfence-cluster-bin"
 	lineageHeader = "ringfence-lineage"
@@ -61,11 +58,11 @@ func peerFrom(md metadata.MD) (Peer, error) {
 	return Peer{ID: id, Name: header(md, nameHeader), Addr: header(md, addrHeader), Lineage: lineage}, nil
 }
 
-// A session is one outgoing stream on a connection of its own.
+// A session is the outgoing streams of one connection.
 type session struct {
 	peer    Peer   // who answered
 	cluster string // and the name of its cluster
-	stream  grpc.ClientStream
+	streams [lanes]grpc.ClientStream
 	ctx     context.Context
 	cancel  context.CancelFunc
 	client  *grpc.ClientConn
@@ -96,11 +93,13 @@ func (t *Transport) open(ctx context.Context, to Peer) (_ *session, err error) {
 	}
 	md := t.headers()
 	md.Set(toHeader, strconv.FormatUint(to.ID, 16))
-	desc := t.streamDesc()
-	if s.stream, err = s.client.NewStream(metadata.NewOutgoingContext(s.ctx, md), &desc, "/"+serviceName+"/"+streamName); err != nil {
+	if s.streams[Urgent], err = t.openStream(s, md); err != nil {
 		return nil, err
 	}
-	if md, err = s.stream.Header(); err != nil {
+	if s.streams[Bulk], err = t.openStream(s, metadata.Join(md, metadata.Pairs(bulkHeader, "1"))); err != nil {
+		return nil, err
+	}
+	if md, err = s.streams[Urgent].Header(); err != nil {
 		return nil, err
 	}
 	s.cluster = header(md, clusterHeader)
@@ -108,6 +107,11 @@ func (t *Transport) open(ctx context.Context, to Peer) (_ *session, err error) {
 		return nil, err
 	}
 	return s, nil
+}
+
+func (t *Transport) openStream(s *session, md metadata.MD) (grpc.ClientStream, error) {
+	desc := t.streamDesc()
+	return s.client.NewStream(metadata.NewOutgoingContext(s.ctx, md), &desc, "/"+serviceName+"/"+streamName)
 }
 
 func clientOn(conn net.Conn) (*grpc.ClientConn, error) {
@@ -137,70 +141,4 @@ func (s *session) close() {
 	if s.client != nil {
 		_ = s.client.Close()
 	}
-}
-
-// inbound keeps a peer's messages in order across its streams. Without it, a
-// broken stream's last batch could be handled after the new stream's first.
-type inbound struct {
-	mu      sync.Mutex
-	current grpc.ServerStream
-	streams int // guarded by Transport.mu
-}
-
-func (t *Transport) receive(stream grpc.ServerStream) error {
-	md, _ := metadata.FromIncomingContext(stream.Context())
-	from, err := peerFrom(md)
-	if err != nil {
-		return status.Error(codes.InvalidArgument, err.Error())
-	}
-	if err := stream.SendHeader(t.headers()); err != nil || header(md, toHeader) != strconv.FormatUint(t.cfg.Self.ID, 16) {
-		return err
-	}
-	in := t.countStream(from.ID, +1)
-	defer t.countStream(from.ID, -1)
-	in.mu.Lock()
-	in.current = stream
-	in.mu.Unlock()
-
-	var acked time.Time
-	for batch := new(Batch); ; {
-		if err := stream.RecvMsg(batch); err != nil {
-			return err
-		}
-		if err := t.deliver(in, stream, from, *batch); err != nil {
-			return err
-		}
-		if time.Since(acked) > ackEvery {
-			if acked = time.Now(); stream.SendMsg(new(Batch)) != nil {
-				return nil
-			}
-		}
-	}
-}
-
-func (t *Transport) deliver(in *inbound, stream grpc.ServerStream, from Peer, batch Batch) error {
-	in.mu.Lock()
-	defer in.mu.Unlock()
-	if in.current != stream {
-		return status.Error(codes.Aborted, "a newer stream has taken over")
-	}
-	if err := t.cfg.Handler.Receive(from.ID, batch); err != nil {
-		t.handshake.complain("dropped a peer's stream", from.Addr, err)
-		return fmt.Errorf("handling a batch: %w", err)
-	}
-	return nil
-}
-
-func (t *Transport) countStream(from uint64, change int) *inbound {
-	t.mu.Lock()
-	defer t.mu.Unlock()
-	in := t.inbound[from]
-	if in == nil {
-		in = &inbound{}
-		t.inbound[from] = in
-	}
-	if in.streams += change; in.streams == 0 {
-		delete(t.inbound, from)
-	}
-	return in
 }

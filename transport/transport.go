@@ -1,7 +1,7 @@
 // Package transport carries opaque messages between nodes, over one long-lived
-// gRPC stream to each peer.
+// connection to each peer, with a gRPC stream for each of two lanes.
 //
-// Messages to a peer arrive in order and at most once. They are dropped when
+// The messages of one lane arrive in order and at most once. They are dropped when
 // the peer is unreachable or its queue is full, so whoever needs a reply must
 // ask again. A batch is whatever queued while the last one was being sent.
 package transport
@@ -41,7 +41,18 @@ type Peer struct {
 	Lineage uint64
 }
 
-// A Handler takes what comes from peers. Calls for one peer's batches do not
+// A Lane has a queue, a stream and a receiving goroutine of its own.
+type Lane uint8
+
+const (
+	// Urgent is for a few small messages, which must not wait behind a backlog.
+	Urgent Lane = iota
+	// Bulk is for the rest, and favours large batches.
+	Bulk
+	lanes
+)
+
+// A Handler takes what comes from peers. Calls for the batches of one peer and lane do not
 // overlap.
 type Handler interface {
 	// Receive must be done with the batch when it returns. An error ends the stream.
@@ -80,7 +91,7 @@ type Transport struct {
 
 	mu      sync.Mutex
 	links   atomic.Pointer[map[uint64]*link] // replaced under mu, never changed
-	inbound map[uint64]*inbound
+	inbound map[source]*inbound
 }
 
 // New returns a transport that can link to peers, and receives once it serves.
@@ -89,7 +100,7 @@ func New(cfg Config) (*Transport, error) {
 	if err != nil {
 		return nil, err
 	}
-	t := &Transport{cfg: cfg, handshake: h, inbound: map[uint64]*inbound{}}
+	t := &Transport{cfg: cfg, handshake: h, inbound: map[source]*inbound{}}
 	t.links.Store(&map[uint64]*link{})
 	t.ctx, t.cancel = context.WithCancel(context.Background())
 	t.server = grpc.NewServer(
@@ -97,7 +108,7 @@ func New(cfg Config) (*Transport, error) {
 		grpc.ForceServerCodecV2(frameCodec{}), grpc.MaxRecvMsgSize(maxFrameBytes),
 		grpc.StaticStreamWindowSize(flowWindow), grpc.StaticConnWindowSize(flowWindow),
 		grpc.KeepaliveParams(keepalive.ServerParameters{Time: 5 * time.Second, Timeout: 5 * time.Second, MaxConnectionIdle: handshakeTimeout}),
-		grpc.MaxConcurrentStreams(1), grpc.WaitForHandlers(true),
+		grpc.MaxConcurrentStreams(uint32(lanes)), grpc.WaitForHandlers(true),
 	)
 	t.server.RegisterService(&grpc.ServiceDesc{ServiceName: serviceName, Streams: []grpc.StreamDesc{t.streamDesc()}}, nil)
 	return t, nil
@@ -112,19 +123,22 @@ func (t *Transport) Serve(listener net.Listener) {
 	})
 }
 
-// Link keeps a stream open to the peer until Unlink. Neither blocks.
+// Link keeps a connection open to the peer until Unlink. Neither blocks.
 func (t *Transport) Link(p Peer) {
 	t.changeLinks(func(links map[uint64]*link) {
 		if links[p.ID] == nil && t.ctx.Err() == nil {
 			ctx, cancel := context.WithCancel(t.ctx)
-			l := &link{transport: t, peer: p, cancel: cancel, queue: queue{wake: make(chan struct{}, 1)}}
+			l := &link{transport: t, peer: p, cancel: cancel}
+			for lane := range lanes {
+				l.queues[lane].wake = make(chan struct{}, 1)
+			}
 			links[p.ID] = l
 			t.running.Go(func() { l.run(ctx) })
 		}
 	})
 }
 
-// Unlink closes the stream to a peer.
+// Unlink closes the connection to a peer.
 func (t *Transport) Unlink(id uint64) {
 	t.changeLinks(func(links map[uint64]*link) {
 		if l := links[id]; l != nil {
@@ -144,9 +158,9 @@ func (t *Transport) changeLinks(change func(map[uint64]*link)) {
 
 // Send queues a copy of the message for a linked peer, and reports whether
 // there was room. It never blocks.
-func (t *Transport) Send(to uint64, message []byte) bool {
+func (t *Transport) Send(to uint64, lane Lane, message []byte) bool {
 	l := (*t.links.Load())[to]
-	return l != nil && len(message) <= MaxMessageBytes && l.queue.add(message)
+	return l != nil && len(message) <= MaxMessageBytes && l.queues[lane].add(message)
 }
 
 // Probe asks who answers at an address.

@@ -31,9 +31,15 @@ type end struct {
 	messages          []string
 	batches           int
 	refused, replaced atomic.Bool
+	// backlog holds up every batch that is not small.
+	backlog sync.RWMutex
 }
 
 func (e *end) Receive(_ uint64, batch transport.Batch) error {
+	if len(batch) > 1000 {
+		e.backlog.RLock()
+		defer e.backlog.RUnlock()
+	}
 	e.mu.Lock()
 	defer e.mu.Unlock()
 	e.batches++
@@ -79,14 +85,32 @@ func TestMessagesArriveInOrderAndInBatches(t *testing.T) {
 		want = append(want, fmt.Sprint(i))
 	}
 	for _, m := range want {
-		require.True(t, a.Send(b.ID, []byte(m)))
+		require.True(t, a.Send(b.ID, transport.Bulk, []byte(m)))
 	}
 	require.Eventually(t, func() bool { return b.received() == len(want) }, patience, time.Millisecond)
 	b.Close()
 	assert.True(t, assert.ObjectsAreEqual(want, b.messages))
 	assert.Less(t, b.batches, len(want)/2)
-	assert.False(t, a.Send(b.ID, make([]byte, transport.MaxMessageBytes+1)))
-	assert.False(t, a.Send(99, nil), "not linked")
+	assert.False(t, a.Send(b.ID, transport.Bulk, make([]byte, transport.MaxMessageBytes+1)))
+	assert.False(t, a.Send(99, transport.Bulk, nil), "not linked")
+}
+
+func TestUrgentMessagesPassABacklog(t *testing.T) {
+	a, b := start(t, 1, 1), start(t, 2, 1)
+	b.backlog.Lock()
+	release := sync.OnceFunc(b.backlog.Unlock)
+	defer release()
+	a.Link(b.Peer)
+	queued := 0
+	for megabyte := make([]byte, 1<<20); queued < 1000 && a.Send(b.ID, transport.Bulk, megabyte); {
+		queued++
+	}
+	for sent := 1; sent <= 100; sent++ {
+		require.True(t, a.Send(b.ID, transport.Urgent, []byte("heartbeat")))
+		require.Eventually(t, func() bool { return b.received() == sent }, patience, time.Millisecond)
+	}
+	release()
+	require.Eventually(t, func() bool { return b.received() == 100+queued }, patience, time.Millisecond)
 }
 
 func TestPeersThatDoNotMatchAreToldWhy(t *testing.T) {
@@ -115,7 +139,7 @@ func TestPeersThatDoNotMatchAreToldWhy(t *testing.T) {
 func TestDeadAndReplacedPeersAreReported(t *testing.T) {
 	a, b := start(t, 1, 1), start(t, 2, 1)
 	a.Link(transport.Peer{ID: 7, Addr: b.Addr})
-	a.Send(7, []byte("for the predecessor"))
+	a.Send(7, transport.Bulk, []byte("for the predecessor"))
 	require.Eventually(t, a.replaced.Load, patience, time.Millisecond)
 	b.Close()
 	require.Eventually(t, a.refused.Load, patience, time.Millisecond)
@@ -149,17 +173,17 @@ func TestSilentStreamIsBoundedAndRedialled(t *testing.T) {
 	t.Cleanup(func() { _ = proxy.Close(); pipes.Wait() })
 
 	a.Link(transport.Peer{ID: b.ID, Addr: proxy.Addr().String()})
-	a.Send(b.ID, []byte("first"))
+	a.Send(b.ID, transport.Bulk, []byte("first"))
 	require.Eventually(t, func() bool { return b.received() == 1 }, patience, time.Millisecond)
 	require.NoError(t, (<-silence).SetDeadline(time.Now()))
 
 	accepted, megabyte := 0, make([]byte, 1<<20)
-	for accepted < 1000 && a.Send(b.ID, megabyte) {
+	for accepted < 1000 && a.Send(b.ID, transport.Bulk, megabyte) {
 		accepted++
 	}
 	assert.Less(t, accepted, 100)
 	require.Eventually(t, func() bool {
-		a.Send(b.ID, []byte("again"))
+		a.Send(b.ID, transport.Bulk, []byte("again"))
 		return b.received() > 1
 	}, patience, 10*time.Millisecond)
 }

@@ -197,11 +197,11 @@ func (c *State) pursue(st *peer.Step, call *Call, resend bool) {
 	switch {
 	case c.stopped:
 		c.end(st, call, peer.Result{Cause: peer.Stopped})
-	case c.standing.CutOff:
+	case c.standing.CutOff && (!call.orphan || c.standing.Leaving): // nobody minds if an orphan waits for the majority
 		c.end(st, call, c.degrade(st, call, peer.NoMajority))
 	case st.Now.Timers >= call.deadline:
 		c.end(st, call, c.degrade(st, call, peer.TimedOut))
-	case c.term.Owner != 0 && (resend || st.Now.Timers >= call.resendAt):
+	case c.reachesOwner() && (resend || st.Now.Timers >= call.resendAt):
 		c.send(st, call)
 	}
 }

@@ -11,7 +11,7 @@ const (
 	// The bound on open calls is reconsidered after each round.
 	loadRound = 25 * window.Millisecond
 	leastOpen = 32
-	// So many calls that give up in a round can keep a node from hearing any answer at all.
+	// So many calls that give up, with hardly an answer between them, may be what keeps the node from hearing any.
 	mostGivenUp = 512
 	// calmAfter is how long a bound stays once nothing is shed or late.
 	calmAfter = window.Second
@@ -19,8 +19,8 @@ const (
 
 // Load is shared by a node's partitions. It follows the calls that have deadlines. When
 // their answers come too late, it bounds how many are open, so that those are in time and
-// the rest are shed before they are charged. A silent owner gives no late answers, so a
-// fault alone sheds nothing.
+// the rest are shed before they are charged. A silent owner gives no late answers, so it
+// causes no shedding while others answer.
 type Load struct {
 	open, inTime, late, givenUp atomic.Int64
 	// bound is zero while there is none. It is for calls of no more than the given patience.
@@ -32,6 +32,8 @@ type Load struct {
 
 	mu       sync.Mutex
 	strainAt window.Micros
+	// givenUpInARow goes back over the rounds that had hardly an answer, since on a slow machine each has few calls.
+	givenUpInARow int64
 }
 
 // Sheds reports whether a call that can wait so long should not be sent.
@@ -57,8 +59,12 @@ func (l *Load) Strained(now window.Micros) bool {
 func (l *Load) endRound(now window.Micros) {
 	l.roundEnds.Store(int64(now + loadRound))
 	inTime, late, shed, bound := l.inTime.Swap(0), l.late.Swap(0), l.shed.Swap(false), l.bound.Load()
-	switch givenUp := l.givenUp.Swap(0); {
-	case bound == 0 && (late > max(leastOpen, inTime/2) || givenUp > max(mostGivenUp, inTime)):
+	givenUp := l.givenUp.Swap(0)
+	if givenUp <= 8*inTime {
+		l.givenUpInARow = 0
+	}
+	switch l.givenUpInARow += givenUp; {
+	case bound == 0 && (late > max(leastOpen, inTime/2) || l.givenUpInARow > max(mostGivenUp, inTime)):
 		bound = max(leastOpen, min(l.open.Load()/2, inTime+4*leastOpen))
 	case bound > 0 && late > inTime/8:
 		bound = max(leastOpen, bound*3/4)

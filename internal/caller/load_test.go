@@ -3,7 +3,7 @@ package caller
 import (
 	"testing"
 
-	"github.com/alecthomas/assert/v2"
+	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
 	"github.com/ringfence-go/ringfence/window"
@@ -34,4 +34,21 @@ func TestLoadShedsOnlyWhileAnswersAreLate(t *testing.T) {
 	now += calmAfter
 	round(0, false)
 	assert.False(t, l.Strained(now))
+}
+
+func TestLoadShedsOnASlowMachineThatHearsNothing(t *testing.T) {
+	const patience = 5 * window.Millisecond
+	openWhenShedding := func(answeredEachRound int64) int64 {
+		var l Load
+		for now := window.Second; !l.Sheds(now, patience) && l.open.Load() < 10_000; now += loadRound {
+			for range 20 {
+				l.open.Add(1)
+				l.gaveUp(&Call{Patience: patience})
+			}
+			l.inTime.Add(answeredEachRound)
+		}
+		return l.open.Load()
+	}
+	assert.Less(t, openWhenShedding(0), int64(1000))
+	assert.EqualValues(t, 10_000, openWhenShedding(10), "one silent holder of three")
 }

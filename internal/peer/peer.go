@@ -11,7 +11,7 @@ import (
 
 // Version changes only if a message, or the hash from key to partition, changes its
 // meaning. New fields and new kinds of message need none: a node passes over them.
-const Version = 3
+const Version = 4
 
 // An ID names one boot of a node. Zero means nobody.
 type ID uint64
@@ -63,6 +63,10 @@ const (
 	// FirstForeignKind and above are free for a driver's own messages.
 	FirstForeignKind = 128
 )
+
+// OfCluster is true for the kinds that no partition has a part in. They need no order with the
+// others, and must not wait behind them: a node that is only busy would be taken for dead.
+func (k Kind) OfCluster() bool { return k < Call }
 
 // A Stamp identifies the term that a message was sent in.
 type Stamp struct{ Branch, Since uint32 }

@@ -21,6 +21,10 @@ import (
 	"github.com/ringfence-go/ringfence/window"
 )
 
+// silentAfter is how long Tend may be stuck before the node stops its heartbeats. The others
+// then drop it as if it were frozen, rather than wait on a disk that hangs.
+const silentAfter = window.Second
+
 // An Outbox takes the protocol's effects. Its methods run under the protocol's
 // locks, which keeps messages in order: they must not block or call back.
 type Outbox interface {
@@ -71,6 +75,9 @@ type Core struct {
 	windows        atomic.Int64 // the time of the last tick
 	chunkAt        atomic.Int64
 	recovering     atomic.Int32 // partitions that still wait for copies
+	// stuckTicks counts those since Tend last got past a partition. Ticks, unlike time, stand
+	// still while the whole process does.
+	stuckTicks atomic.Int32
 }
 
 // New returns a node that belongs to no cluster yet. Its driver may Restore a
@@ -97,6 +104,7 @@ func (c *Core) Cluster(input func(*cluster.State)) {
 	}
 	for _, e := range c.cluster.TakeEffects() {
 		switch {
+		case e.Message != nil && c.stuckFor() > silentAfter:
 		case e.Message != nil:
 			c.out.Send(e.To, e.Message)
 		case e.Unlink != 0:
@@ -120,7 +128,7 @@ func (c *Core) Receive(now peer.Now, from peer.ID, message []byte) (err error) {
 	switch index := r.Uint(); {
 	case len(message) == 0:
 		err = wire.ErrMalformed
-	case kind < peer.Call:
+	case kind.OfCluster():
 		c.Cluster(func(s *cluster.State) { err = s.Receive(now.Timers, from, kind, message[1:]) })
 	case kind > peer.Recall:
 	case index >= uint64(len(c.partitions)):
@@ -140,8 +148,11 @@ func (c *Core) Receive(now peer.Now, from peer.ID, message []byte) (err error) {
 // Tick runs the cluster's timers, which include the heartbeats. It waits on no partition.
 func (c *Core) Tick(now peer.Now) {
 	c.windows.Store(int64(now.Windows))
+	c.stuckTicks.Add(1)
 	c.Cluster(func(s *cluster.State) { s.Tick(now.Timers) })
 }
+
+func (c *Core) stuckFor() window.Micros { return window.Micros(c.stuckTicks.Load()) * peer.TickEvery }
 
 // Tend runs the partitions' timers and frees idle keys. Calls of it must not overlap.
 func (c *Core) Tend(now peer.Now) {
@@ -156,6 +167,9 @@ func (c *Core) Tend(now peer.Now) {
 	for i, p := range c.partitions {
 		if h.Epoch != c.tended || h.Epoch == nil || c.awake[i/64].Load()>>(i%64)&1 == 1 {
 			p.tend(now, shadows, &h)
+		}
+		if c.stuckTicks.Load() > 0 {
+			c.stuckTicks.Store(0)
 		}
 	}
 	c.tended, h.FillPercent = h.Epoch, int(min(100*h.HeldBytes/max(1, c.cfg.MaxBytes), 1000))
@@ -193,13 +207,15 @@ type Status struct {
 	Bytes       int64
 	Uses        []budget.Use
 	ShadowDrops int64
+	// StuckFor is how long one partition has held Tend up.
+	StuckFor window.Micros
 }
 
 // Status waits on no partition.
 func (c *Core) Status() Status {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	return Status{c.cluster.Status(), c.budget.Total(), c.budget.Uses(), c.shadowDrops.Load()}
+	return Status{c.cluster.Status(), c.budget.Total(), c.budget.Uses(), c.shadowDrops.Load(), c.stuckFor()}
 }
 
 // Callers lists the members that hold no counts.

@@ -43,6 +43,28 @@ func TestHeartbeatsAndStatusWaitOnNoPartition(t *testing.T) {
 	assert.True(t, c.Status().Ready)
 }
 
+func TestNodeIsSilentWhileAPartitionHangs(t *testing.T) {
+	var out countingOutbox
+	c, now := alone(&out), at(1)
+	sentInASecond := func() int {
+		before := out.sent
+		for range window.Second / peer.TickEvery {
+			now.Timers += peer.TickEvery
+			c.Cluster(func(s *cluster.State) {
+				s.SetView(now.Timers, cluster.View{Members: []cluster.Member{{ID: 2, Name: "b"}}})
+			})
+			c.Tick(now)
+		}
+		return out.sent - before
+	}
+	assert.Positive(t, sentInASecond())
+	sentInASecond()
+	assert.Zero(t, sentInASecond(), "Tend has not come back")
+	assert.Equal(t, 3*window.Second, c.Status().StuckFor)
+	c.Tend(now)
+	assert.Positive(t, sentInASecond())
+}
+
 func TestCompletionMayMakeAnotherCall(t *testing.T) {
 	c, q := alone(&countingOutbox{}), window.Query{Rule: "r", Key: "k", Cost: 1, Limits: []window.Limit{{Count: 5, Window: window.Second}}}
 	second := &caller.Call{Query: q, Done: func() {}}

@@ -296,31 +296,3 @@ func (l *lab) spendRestOfIdleKeys() {
 		}
 	}
 }
-
-func (l *lab) judge() (r Result, err error) {
-	records := slices.Clone(l.load.Records())
-	for i, rec := range records {
-		// A call that is denied after a handoff may have held quota before it.
-		if during(l.faults, rec) || !rec.Allowed && during(l.handoffs, rec) {
-			records[i].Doubts = 1
-		}
-		if rec.Start < l.lossAt && rec.Allowed {
-			records[i].Allowed, records[i].Failed = false, true
-		}
-	}
-	for rule, limit := range map[string]invariant.Limit{
-		"rate":  {Count: 20, Window: time.Second, Slack: copySlack},
-		"quota": {Count: quota, Window: time.Hour},
-		"brief": {Count: quota, Window: time.Minute, Slack: copySlack},
-		"hard":  {Count: quota, Window: time.Hour},
-	} {
-		r.All.Add(invariant.Check(limit, fleet.History(records, func(rec fleet.Record) bool { return rec.Rule == rule })))
-	}
-	r.Survivors = invariant.Tally(fleet.History(l.load.Records(), func(rec fleet.Record) bool {
-		return !during(l.excused[rec.Process], rec)
-	}))
-	r.Settling, r.Note = l.settling, l.note
-	judged := r.Survivors
-	judged.Degraded = max(0, judged.Degraded-int(l.mayMark*float64(judged.Calls)))
-	return r, errors.Join(r.All.Safe(), judged.Exact())
-}

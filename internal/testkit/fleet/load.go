@@ -17,6 +17,8 @@ type Record struct {
 	invariant.Call
 	Rule    string
 	Process *Process
+	// Trouble is the cause of a degraded answer, or the error.
+	Trouble string
 }
 
 // A Load calls processes and records what they answer.
@@ -44,6 +46,9 @@ func (l *Load) Call(p *Process, rule, key string, cost int64) Record {
 	r := Record{Rule: rule, Process: p, Call: invariant.Call{Key: key, Cost: cost, Start: l.Now()}}
 	answer, err := p.Allow(context.WithoutCancel(l.ctx), rule, key, cost)
 	r.End, r.Allowed, r.Degraded, r.Failed = l.Now(), answer.Allowed, answer.Degraded, err != nil
+	if r.Trouble = answer.Cause; err != nil {
+		r.Trouble = err.Error()
+	}
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	if l.records = append(l.records, r); len(l.records) >= maxRecords {

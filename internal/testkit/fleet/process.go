@@ -149,6 +149,7 @@ func (p *Process) Status(ctx context.Context) (node.Status, error) {
 type Answer struct {
 	Allowed, Degraded bool
 	Remaining         int64
+	Cause             string
 }
 
 // Allow asks for one decision.

@@ -172,7 +172,7 @@ func (w *world) wildFault() {
 	}
 	w.random.Shuffle(len(nodes), func(i, j int) { nodes[i], nodes[j] = nodes[j], nodes[i] })
 	victim, side := nodes[0], 1+w.random.IntN((len(nodes)+1)/2)
-	switch w.random.IntN(14) {
+	switch w.random.IntN(15) {
 	case 0:
 		for _, n := range nodes[:pick(w, []int{1, 1, 1, 1, len(nodes)})] {
 			n.crash(w.chance(0.5))
@@ -223,6 +223,10 @@ func (w *world) wildFault() {
 			if n.Zone == victim.Zone && n.Zone != "" {
 				n.crash(w.chance(0.5))
 			}
+		}
+	case 12:
+		for _, n := range nodes[:side] {
+			w.backlog(n, w.between(0, 4*sec))
 		}
 	default:
 		w.heal()

@@ -19,7 +19,12 @@ type network struct {
 	// longestCut is the longest that a zone has been cut off.
 	longestCut time.Duration
 	tap        func(from, to *node, message []byte)
-	streams    map[[2]peer.ID]*stream
+	streams    map[streamName]*stream
+}
+
+type streamName struct {
+	from, to peer.ID
+	urgent   bool
 }
 
 // A stream delivers in order, and loses what is in flight when it breaks.
@@ -39,8 +44,8 @@ func (w *world) latency() time.Duration {
 	return w.between(w.network.delay/2, w.network.delay)
 }
 
-func (w *world) stream(from, to *node) *stream {
-	key := [2]peer.ID{from.ID, to.ID}
+func (w *world) stream(from, to *node, urgent bool) *stream {
+	key := streamName{from.ID, to.ID, urgent}
 	if w.network.streams[key] == nil {
 		w.network.streams[key] = &stream{}
 	}
@@ -71,7 +76,7 @@ func (n *node) Send(to peer.ID, message []byte) {
 	if !linked || receiver == nil || receiver.dead || w.network.stormy && w.chance(0.05) {
 		return
 	}
-	s := w.stream(n, receiver)
+	s := w.stream(n, receiver, peer.Kind(message[0]).OfCluster())
 	message, generation := append(slices.Clone(message), n.extra...), s.generation
 	transmit := func() {
 		s.lastDue = max(s.lastDue, w.now+w.latency())
@@ -96,8 +101,18 @@ func (n *node) Send(to peer.ID, message []byte) {
 }
 
 func (w *world) breakStream(from, to *node) {
-	w.logf("the stream from %s to %s breaks", from.Name, to.Name)
-	w.stream(from, to).generation++
+	w.logf("the streams from %s to %s break", from.Name, to.Name)
+	w.stream(from, to, true).generation++
+	w.stream(from, to, false).generation++
+}
+
+// backlog holds up all that a node is sent for a while, but for what is urgent.
+func (w *world) backlog(to *node, span time.Duration) {
+	w.logf("%s is %s behind", to.Name, span)
+	for _, from := range w.running() {
+		s := w.stream(from, to, false)
+		s.lastDue = max(s.lastDue, w.now+span)
+	}
 }
 
 func (w *world) cut(from, to []*node) {
@@ -120,16 +135,15 @@ func (w *world) heal() {
 	clear(w.network.cuts)
 	for _, from := range w.nodes {
 		for _, to := range w.nodes {
-			s := w.network.streams[[2]peer.ID{from.ID, to.ID}]
-			if s == nil || len(s.stalled) == 0 {
-				continue
-			}
-			if w.chance(0.5) {
-				for _, transmit := range s.stalled {
-					transmit()
+			delivers := w.chance(0.5)
+			for _, urgent := range [...]bool{true, false} {
+				if s := w.network.streams[streamName{from.ID, to.ID, urgent}]; s != nil {
+					for i := 0; delivers && i < len(s.stalled); i++ {
+						s.stalled[i]()
+					}
+					s.stalled = nil
 				}
 			}
-			s.stalled = nil
 		}
 	}
 }

@@ -63,6 +63,18 @@ func TestAllCutOffShareTheLimit(t *testing.T) {
 	assert.Equal(t, 1, report.Denied, "degraded admissions count once they reach the owner")
 }
 
+func TestBacklogDropsNoHolder(t *testing.T) {
+	w, r := settledWorld(t, 3), hourly(90, ringfence.Deny)
+	epochs := len(w.epochs)
+	for _, n := range w.nodes {
+		w.backlog(n, 2500*ms)
+	}
+	admitted, report := w.nodes[0].burst(r, "k", 100, 1)
+	assert.Equal(t, 90, admitted)
+	assert.Zero(t, report.Degraded)
+	assert.Len(t, w.epochs, epochs)
+}
+
 func TestLoneSurvivorGetsTheWholeLimitButNoMore(t *testing.T) {
 	w, r := settledWorld(t, 2), hourly(10, ringfence.Share)
 	oldest := w.byID[w.nodes[0].core.Status().Epoch.Roster[0].ID]

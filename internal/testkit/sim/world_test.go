@@ -80,7 +80,7 @@ func newWorld(seed uint64, partitions int) *world {
 		epochs: map[cluster.Mark]*cluster.Epoch{}, trace: xxhash.New(), zones: map[string]string{}, callOnly: map[string]bool{},
 	}
 	w.disks = seed%2 == 0
-	w.network = network{cuts: map[route]bool{}, streams: map[[2]peer.ID]*stream{}, delay: w.between(100*time.Microsecond, 5*ms)}
+	w.network = network{cuts: map[route]bool{}, streams: map[streamName]*stream{}, delay: w.between(100*time.Microsecond, 5*ms)}
 	return w
 }
 
