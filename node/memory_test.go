@@ -4,6 +4,7 @@ import (
 	"crypto/rand"
 	"fmt"
 	"runtime"
+	"slices"
 	"testing"
 	"time"
 
@@ -14,6 +15,7 @@ import (
 	"github.com/ringfence-go/ringfence/internal/testkit/limitertest"
 	"github.com/ringfence-go/ringfence/internal/testkit/nodetest"
 	"github.com/ringfence-go/ringfence/node"
+	"github.com/ringfence-go/ringfence/ring"
 )
 
 func heapBytes() int64 {
@@ -91,7 +93,8 @@ func TestFloodedRuleGivesWayAndCanBeDropped(t *testing.T) {
 	for _, n := range nodes {
 		s := n.Status()
 		assert.True(t, s.MemoryByRule[0].Rule == "flood" && s.MemoryByRule[0].Full && !s.MemoryByRule[2].Full, "%+v", s.MemoryByRule)
-		assert.Less(t, s.MemoryBytes, int64(most*9/8))
+		self := s.Members[slices.IndexFunc(s.Members, func(m node.Member) bool { return m.Name == s.Name })]
+		assert.Less(t, s.MemoryBytes, int64(most*(self.Owns+self.BacksUp)/(2*ring.Partitions/3)))
 	}
 
 	require.NoError(t, nodes[2].DropCounts(t.Context(), "flood"))

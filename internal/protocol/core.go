@@ -12,7 +12,6 @@ import (
 	"sync"
 	"sync/atomic"
 
-	"github.com/ringfence-go/ringfence"
 	"github.com/ringfence-go/ringfence/internal/budget"
 	"github.com/ringfence-go/ringfence/internal/caller"
 	"github.com/ringfence-go/ringfence/internal/cluster"
@@ -223,19 +222,4 @@ func (c *Core) Callers() []cluster.Member {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	return c.cluster.Callers()
-}
-
-// Declare says which rules there are, for when memory runs short.
-func (c *Core) Declare(rules []ringfence.Rule) { c.budget.Declare(rules) }
-
-// memoryCap grows with the copies that this node holds for members that are away, so that
-// their absence does not change which keys are taken. It also leaves time for more holders to be added.
-func (c *Core) memoryCap(h *cluster.Holdings) int64 {
-	if h.Epoch == nil {
-		return c.cfg.MaxBytes
-	} else if c.standing.Load().CanGrow {
-		return c.cfg.MaxBytes / 2 * 3
-	}
-	usual := float64(len(c.partitions)) * min(1, 2/float64(max(1, h.Epoch.UsualSize)))
-	return int64(float64(c.cfg.MaxBytes) * min(max(1, float64(h.Copies)/usual), 1.5))
 }
