@@ -9,7 +9,7 @@ import (
 	"github.com/ringfence-go/ringfence/window"
 )
 
-// ChunkBytes is small because calls and heartbeats queue behind the chunks of
+// ChunkBytes is small because calls queue behind the chunks of
 // every partition that is moving.
 const ChunkBytes = 16 << 10
 
