@@ -58,11 +58,11 @@ func (t *Table) amend(now Micros, q *Query, patch *[]byte, run func(*step)) {
 	}
 }
 
-// Lend follows an admission. It lends what is wanted, but never so much that others would
+// Lend follows an admission, or a peek that found room. It lends what is wanted, but never so much that others would
 // soon run into it, and so nothing as room runs out.
 func (t *Table) Lend(now Micros, q *Query, to Borrower, patch *[]byte) (lent Loan) {
 	t.amend(now, q, patch, func(st *step) {
-		if overridden := st.rec.leftOf(now, overrideLog()); overridden > 0 && overridden < LoanLife || st.acrossMoves(q) != q {
+		if overridden := st.rec.leftOf(now, overrideLog()); overridden > 0 && overridden < LoanLife || st.crowded(q) || st.acrossMoves(q) != q {
 			return
 		}
 		st.read(q)

@@ -23,18 +23,21 @@ func (cr *credit) covers(now peer.Now, q *window.Query) bool {
 		cr.terms == window.Digest(q.Limits)
 }
 
-// Spend answers from a loan, if it can. It then says how many calls on the key it has answered so.
-func (c *State) Spend(v *window.Verdict, now peer.Now, q *window.Query, by *behalf.Step) (spends uint32) {
+// Spend answers from a loan, if it can. It then says how many calls on the key it has answered so,
+// and whether the next would likely find the loan used up or ended, which is the time to Renew.
+func (c *State) Spend(v *window.Verdict, now peer.Now, q *window.Query, by *behalf.Step) (spends uint32, runsOut bool) {
 	if c.loans.Load() == 0 || !spendable(q, by) {
-		return 0
+		return 0, false
 	}
 	cr, _ := c.credits.find(degraded.NameOf(q), q.Rule, q.Key)
 	if cr == nil || !cr.covers(now, q) {
-		return 0
+		return 0, false
 	}
 	if after := now.Windows - cr.askedAt.Windows; q.Op == window.Take {
 		cr.left, cr.remaining = cr.left-q.Cost, cr.remaining-q.Cost
-		if cr.used.add(now.Timers, q.Cost); by.Origin.Client != 0 {
+		used := cr.used.add(now.Timers, q.Cost)
+		runsOut = used >= 2*q.Cost && (cr.left < q.Cost || float64(window.LoanLife-after)*float64(used) < float64(2*window.Second)*float64(q.Cost))
+		if by.Origin.Client != 0 {
 			cr.origins.Add(&by.Origin)
 		}
 		if cr.spending.Add(after, q.Cost); q.Revocable || q.Tentative {
@@ -43,13 +46,31 @@ func (c *State) Spend(v *window.Verdict, now peer.Now, q *window.Query, by *beha
 	}
 	v.Allowed, v.FromCredit, v.Tightest, v.Remaining, v.ResetAfter = true, true, cr.tightest, max(0, cr.remaining), cr.resetAfter
 	cr.spends = max(1, cr.spends+1)
-	return cr.spends
+	return cr.spends, runsOut
+}
+
+// Renew trades a key's loan for the next, in a call that nobody waits for.
+func (c *State) Renew(st *peer.Step, spent *window.Query) {
+	cr, position := c.credits.find(degraded.NameOf(spent), spent.Rule, spent.Key)
+	if cr == nil || !cr.open || !c.mayBorrow() {
+		return
+	}
+	q := window.Query{
+		Op: window.Peek, Glance: true, Rule: cr.query.Rule, Key: cr.query.Key, Cost: spent.Cost, Limits: spent.Limits, Override: spent.Override,
+		Credit: c.closeLoan(cr),
+	}
+	q.Credit.Want, cr.asking, c.credits.due[position] = cr.used.add(st.Now.Timers, 0), true, st.Now.Timers+repayAfter
+	c.Submit(st, &Call{Query: q, orphan: true})
+}
+
+func (c *State) mayBorrow() bool {
+	return !c.standing.Leaving && c.term.Backup != 0 && len(c.standing.Unreached) == 0
 }
 
 // borrow has a call repay the key's loan if that is of no more use, and ask for the next if the key is busy.
 func (c *State) borrow(now peer.Now, call *Call) {
 	q := &call.Query
-	wants := q.Op == window.Take && spendable(q, &call.Behalf) && !c.standing.Leaving && c.term.Backup != 0 && len(c.standing.Unreached) == 0
+	wants := q.Op == window.Take && spendable(q, &call.Behalf) && c.mayBorrow()
 	if q.Credit != nil || !wants && (!q.RecallsLoans() || c.loans.Load() == 0) {
 		return
 	}

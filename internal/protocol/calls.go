@@ -25,6 +25,7 @@ func (c *Core) DecideAtOnce(res *peer.Result, now peer.Now, q *window.Query, by 
 		return false, 0
 	}
 	p.lock(now)
+	renews := false
 	switch ok = true; {
 	case p.stopped:
 		ok = false
@@ -37,14 +38,18 @@ func (c *Core) DecideAtOnce(res *peer.Result, now peer.Now, q *window.Query, by 
 	case p.standing == c.standing.Load() && p.replica.ServesAlone(p.now.Windows, q, &by.Turn) && p.caller.Share.Admitted.Len() == 0:
 		p.replica.Decide(res, p.now.Windows, q, f, nil)
 	default:
-		if repeats = p.caller.Spend(&res.Verdict, p.now, q, by); repeats == 0 && p.caller.MayRepeat(now, q) {
+		if repeats, renews = p.caller.Spend(&res.Verdict, p.now, q, by); repeats == 0 && p.caller.MayRepeat(now, q) {
 			repeats = p.caller.Repeat(&res.Verdict, p.now, q, &by.Turn)
 			res.Ordered = repeats > 0
 		}
 		ok = repeats > 0
 	}
 	p.appendEntries()
-	p.mu.Unlock()
+	if p.mu.Unlock(); renews {
+		st := p.begin(now)
+		p.caller.Renew(&st.Step, q)
+		p.finish(st)
+	}
 	return ok, repeats
 }
 
@@ -68,7 +73,8 @@ func (c *Core) HasCredit(now peer.Now, q window.Query, by *behalf.Step) bool {
 	q.Op, q.Glance = window.Peek, true
 	p.lock(now)
 	defer p.mu.Unlock()
-	return p.caller.Spend(&window.Verdict{}, p.now, &q, by) > 0
+	spends, _ := p.caller.Spend(&window.Verdict{}, p.now, &q, by)
+	return spends > 0
 }
 
 // Submit starts a call, which ends within the configured timeout. Its Done runs with no lock held.

@@ -107,9 +107,9 @@ func (r *State) passOnRepayment(st *peer.Step, q *window.Query) {
 	}
 }
 
-// lend adds a loan to an exact admission, if the caller wants one and nobody waits.
+// lend adds a loan to an exact yes, if the caller wants one and nobody waits.
 func (r *State) lend(st *peer.Step, t *peer.Ticket, q *window.Query, res *peer.Result) {
-	if q.Op != window.Take || q.Credit.Want == 0 || !res.Allowed || res.Cause != peer.Exact || r.recalls[keyName{q.Rule, q.Key}] != nil ||
+	if q.Credit.Want == 0 || !res.Allowed || res.Cause != peer.Exact || r.recalls[keyName{q.Rule, q.Key}] != nil ||
 		r.turns.HasLine(q) {
 		return
 	}

@@ -37,7 +37,7 @@ func (r *State) stillStands(st *peer.Step, t *peer.Ticket, c *peer.Commit, res *
 		return false
 	case t.Origin.Repeated && r.held.MayHaveTakenBack(c.Rule, c.Key, c.Patch):
 		return false // by the node that the client has left
-	case !res.Allowed || res.Cause != peer.Exact || q.Op != window.Take && q.Op != window.Renew:
+	case !res.Allowed || res.Cause != peer.Exact || q.Op != window.Take && q.Op != window.Renew && len(res.Loan) == 0:
 		return true
 	}
 	q = q.AsPeek()

@@ -7,6 +7,10 @@ import (
 	"testing"
 	"time"
 
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"github.com/ringfence-go/ringfence"
 	"github.com/ringfence-go/ringfence/internal/behalf"
 	"github.com/ringfence-go/ringfence/internal/caller"
 	"github.com/ringfence-go/ringfence/internal/peer"
@@ -195,3 +199,25 @@ func creditRun(seed uint64) *world {
 }
 
 func TestCredit(t *testing.T) { runSeeds(t, creditRun, 2) }
+
+func TestSteadyCallsNeverWaitForALoan(t *testing.T) {
+	const calls, perSecond = 200, 20
+	w, r := settledWorld(t, 3), hourly(10_000, ringfence.Share)
+	n, waited := w.running()[0], 0
+	for range calls {
+		c := &caller.Call{Query: window.Query{Rule: r.name, Key: "k", Cost: 1, Limits: []window.Limit{r.limit}}, Done: func() {}}
+		if ok, _ := n.core.DecideAtOnce(&c.Result, n.now(), &c.Query, &c.Behalf, c.Fallback, false); !ok {
+			waited++
+			n.core.Submit(n.now(), c)
+		}
+		w.run(sec / perSecond)
+		require.True(t, c.Result.Allowed)
+	}
+	assert.Equal(t, 2, waited, "until the key is known to be busy")
+
+	n.crash(false)
+	w.run(5 * sec)
+	charged := r.limit.Count - w.running()[0].apply(window.Peek, r, "").Remaining
+	assert.GreaterOrEqual(t, charged, int64(calls))
+	assert.LessOrEqual(t, charged, int64(calls+2*perSecond), "a lost node leaves at most two seconds' worth charged")
+}
