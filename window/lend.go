@@ -7,8 +7,12 @@ import (
 	"github.com/ringfence-go/ringfence/internal/wire"
 )
 
-// LeastToLend is the smallest limit on which a loan is made.
-const LeastToLend = 100
+const (
+	// LeastToLend is the smallest limit on which a loan is made.
+	LeastToLend = 100
+	// LeastCallsInLoan is how many calls a loan must cover to be worth making.
+	LeastCallsInLoan = 2
+)
 
 // A Credit is the part of a query that is about loans.
 type Credit struct {
@@ -68,25 +72,27 @@ func (t *Table) Lend(now Micros, q *Query, to Borrower, patch *[]byte) (lent Loa
 		st.read(q)
 		amount := min(q.Credit.Want, maxCost/maxLoans)
 		for i := range q.Limits {
-			r := &st.readings[i]
-			if amount = min(amount, (st.left(q, i)-q.Limits[i].Capacity()/16)/4); r.log == nil || len(st.find(&q.Limits[i]).loans()) >= maxLoans {
+			amount = min(amount, (st.left(q, i)-q.Limits[i].Capacity()/16)/4)
+			if l := st.find(&q.Limits[i]); l != nil && len(l.loans()) >= maxLoans {
 				return
 			}
 		}
-		if amount < 2*q.Cost || !q.Lendable() {
+		if amount < LeastCallsInLoan*q.Cost || !q.Lendable() {
 			return
 		}
 		room := make(wire.Buffer, 64)
 		marks, stubs := room[:0:24], room[24:24]
 		st.eachLog(q, func(limit *Limit, h *header) {
-			l := st.find(limit)
-			o := loan{Borrower: to, terms: Digest(q.Limits), amount: amount, start: now - l.skew}
+			o := loan{Borrower: to, terms: Digest(q.Limits), amount: amount, start: now}
+			if l := st.find(limit); l != nil { // a bucket that has refilled has none
+				o.start -= l.skew
+			}
 			stub := mark{time: o.start, cost: stubMoves}
 			if o.keep = o.end() + 2*limit.Length(); limit.Kind == Calendar {
 				o.keep = o.start + limit.Window + periodGrace
 				stub = mark{time: o.keep}
 			}
-			l = st.write(h, change{verb: lend, loan: &o})
+			l := st.write(h, change{verb: lend, loan: &o})
 			mark{writerID: l.writerID, serial: l.edits}.append(&marks)
 			if t.stub(l, stub.time, stub.cost).append(&stubs); limit.Kind == Tokens {
 				mark{cost: (l.charged - amount) % maxCost}.append(&stubs)

@@ -23,9 +23,14 @@ func (cr *credit) covers(now peer.Now, q *window.Query) bool {
 		cr.terms == window.Digest(q.Limits)
 }
 
-// Spend answers from a loan, if it can. It then says how many calls on the key it has answered so,
-// and whether the next would likely find the loan used up or ended, which is the time to Renew.
-func (c *State) Spend(v *window.Verdict, now peer.Now, q *window.Query, by *behalf.Step) (spends uint32, runsOut bool) {
+// runsOut reports whether the key's next call, which would get another loan, is likely to find this one used up or ended.
+func (cr *credit) runsOut(age window.Micros, cost, used int64) bool {
+	calls := used / cost
+	return calls >= window.LeastCallsInLoan && (cr.left < cost || window.LoanLife-age < usageSpan/window.Micros(calls))
+}
+
+// Spend answers from a loan, if it can. It then says how many calls on the key it has answered so, and whether to Renew.
+func (c *State) Spend(v *window.Verdict, now peer.Now, q *window.Query, by *behalf.Step) (spends uint32, renew bool) {
 	if c.loans.Load() == 0 || !spendable(q, by) {
 		return 0, false
 	}
@@ -35,8 +40,7 @@ func (c *State) Spend(v *window.Verdict, now peer.Now, q *window.Query, by *beha
 	}
 	if after := now.Windows - cr.askedAt.Windows; q.Op == window.Take {
 		cr.left, cr.remaining = cr.left-q.Cost, cr.remaining-q.Cost
-		used := cr.used.add(now.Timers, q.Cost)
-		runsOut = used >= 2*q.Cost && (cr.left < q.Cost || float64(window.LoanLife-after)*float64(used) < float64(2*window.Second)*float64(q.Cost))
+		renew = cr.runsOut(after, q.Cost, cr.used.add(now.Timers, q.Cost)) && c.Load.awaited.Load() < renewBelow
 		if by.Origin.Client != 0 {
 			cr.origins.Add(&by.Origin)
 		}
@@ -46,7 +50,7 @@ func (c *State) Spend(v *window.Verdict, now peer.Now, q *window.Query, by *beha
 	}
 	v.Allowed, v.FromCredit, v.Tightest, v.Remaining, v.ResetAfter = true, true, cr.tightest, max(0, cr.remaining), cr.resetAfter
 	cr.spends = max(1, cr.spends+1)
-	return cr.spends, runsOut
+	return cr.spends, renew
 }
 
 // Renew trades a key's loan for the next, in a call that nobody waits for.
@@ -59,7 +63,7 @@ func (c *State) Renew(st *peer.Step, spent *window.Query) {
 		Op: window.Peek, Glance: true, Rule: cr.query.Rule, Key: cr.query.Key, Cost: spent.Cost, Limits: spent.Limits, Override: spent.Override,
 		Credit: c.closeLoan(cr),
 	}
-	q.Credit.Want, cr.asking, c.credits.due[position] = cr.used.add(st.Now.Timers, 0), true, st.Now.Timers+repayAfter
+	c.askForLoan(st.Now, position, &q, cr.used.add(st.Now.Timers, 0))
 	c.Submit(st, &Call{Query: q, orphan: true})
 }
 
@@ -90,9 +94,15 @@ func (c *State) borrow(now peer.Now, call *Call) {
 		return
 	}
 	if used := cr.used.add(now.Timers, q.Cost); !cr.open && !cr.asking && now.Timers >= cr.quietUntil {
-		q.Credit = cmp.Or(q.Credit, &window.Credit{})
-		q.Credit.Want, cr.asking, cr.recalled, c.credits.due[position] = used, true, false, now.Timers+repayAfter
+		c.askForLoan(now, position, q, used)
 	}
+}
+
+// askForLoan always wants something, since only the answer to that ends the asking.
+func (c *State) askForLoan(now peer.Now, position int32, q *window.Query, used int64) {
+	cr := &c.credits.all[position]
+	q.Credit = cmp.Or(q.Credit, &window.Credit{})
+	q.Credit.Want, cr.asking, cr.recalled, c.credits.due[position] = max(1, used), true, false, now.Timers+repayAfter
 }
 
 func (c *State) closeLoan(cr *credit) *window.Credit {

@@ -133,6 +133,9 @@ func (c *State) Submit(st *peer.Step, call *Call) {
 	if c.calls.add(call); call.Patience > 0 {
 		c.Load.open.Add(1)
 	}
+	if !call.orphan {
+		c.Load.awaited.Add(1)
+	}
 	switch {
 	case c.amendShare(st, call):
 	case c.calls.open > maxOpenCalls || call.hurried:
@@ -175,8 +178,13 @@ func (c *State) end(st *peer.Step, call *Call, res peer.Result) {
 	if call.orphan {
 		c.endOrphan(st, call, &res)
 	} else {
-		call.Result, c.ended = res, append(c.ended, call)
+		c.answer(call, res)
 	}
+}
+
+func (c *State) answer(call *Call, res peer.Result) {
+	c.Load.awaited.Add(-1)
+	call.Result, c.ended = res, append(c.ended, call)
 }
 
 func (c *State) pursueAll(st *peer.Step, resend bool) {

@@ -17,6 +17,8 @@ const (
 	busyCalls = 2
 	// repayAfter leaves time for the next call to take the repayment along.
 	repayAfter = window.LoanLife + 300*window.Millisecond
+	// With this many calls waiting, batches are full anyway, and the next call asks for a loan at less cost than a renewal.
+	renewBelow = 32
 	// quietFor follows a refusal or a recall.
 	quietFor = 200 * window.Millisecond
 )
@@ -56,11 +58,13 @@ type usage struct {
 	recent, before int64
 }
 
+const usageSpan = 2 * window.Second
+
 func (u *usage) add(now window.Micros, cost int64) (total int64) {
-	if age := now - u.since; age >= 2*window.Second {
+	if age := now - u.since; age >= usageSpan {
 		*u = usage{since: now}
-	} else if age >= window.Second {
-		*u = usage{since: u.since + window.Second, before: u.recent}
+	} else if age >= usageSpan/2 {
+		*u = usage{since: u.since + usageSpan/2, before: u.recent}
 	}
 	u.recent = min(u.recent+cost, ringfence.MaxCount)
 	return u.recent + u.before

@@ -13,6 +13,8 @@ const (
 	leastOpen = 32
 	// So many calls that give up, with hardly an answer between them, may be what keeps the node from hearing any.
 	mostGivenUp = 512
+	// One answer in time shows that it does hear, though most calls may be for a busy key whose owner is silent.
+	answerOutweighs = 64
 	// calmAfter is how long a bound stays once nothing is shed or late.
 	calmAfter = window.Second
 )
@@ -29,11 +31,13 @@ type Load struct {
 	roundEnds       atomic.Int64
 
 	funnel funnel
+	// awaited counts the open calls that somebody waits for, with a deadline or without.
+	awaited atomic.Int32
 
 	mu       sync.Mutex
 	strainAt window.Micros
-	// givenUpInARow goes back over the rounds that had hardly an answer, since on a slow machine each has few calls.
-	givenUpInARow int64
+	// unanswered counts the calls given up that no answer has outweighed. It spans rounds, since on a slow machine each has few calls.
+	unanswered int64
 }
 
 // Sheds reports whether a call that can wait so long should not be sent.
@@ -59,12 +63,11 @@ func (l *Load) Strained(now window.Micros) bool {
 func (l *Load) endRound(now window.Micros) {
 	l.roundEnds.Store(int64(now + loadRound))
 	inTime, late, shed, bound := l.inTime.Swap(0), l.late.Swap(0), l.shed.Swap(false), l.bound.Load()
-	givenUp := l.givenUp.Swap(0)
-	if givenUp <= 8*inTime {
-		l.givenUpInARow = 0
+	if l.unanswered = max(0, l.unanswered+l.givenUp.Swap(0)-answerOutweighs*inTime); bound > 0 {
+		l.unanswered = 0
 	}
-	switch l.givenUpInARow += givenUp; {
-	case bound == 0 && (late > max(leastOpen, inTime/2) || l.givenUpInARow > max(mostGivenUp, inTime)):
+	switch {
+	case bound == 0 && (late > max(leastOpen, inTime/2) || l.unanswered > mostGivenUp):
 		bound = max(leastOpen, min(l.open.Load()/2, inTime+4*leastOpen))
 	case bound > 0 && late > inTime/8:
 		bound = max(leastOpen, bound*3/4)

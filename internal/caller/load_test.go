@@ -51,4 +51,5 @@ func TestLoadShedsOnASlowMachineThatHearsNothing(t *testing.T) {
 	}
 	assert.Less(t, openWhenShedding(0), int64(1000))
 	assert.EqualValues(t, 10_000, openWhenShedding(10), "one silent holder of three")
+	assert.EqualValues(t, 10_000, openWhenShedding(1), "a silent holder has the key that most calls are for")
 }

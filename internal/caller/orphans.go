@@ -16,7 +16,7 @@ func (c *State) giveUp(st *peer.Step, call *Call, res peer.Result) {
 	orphan := *call
 	orphan.Done, orphan.orphan, orphan.Behalf.Turn.Patience = nil, true, 0
 	c.calls.replace(&orphan)
-	call.Result, c.ended = res, append(c.ended, call)
+	c.answer(call, res)
 }
 
 func (c *State) endOrphan(st *peer.Step, orphan *Call, res *peer.Result) {

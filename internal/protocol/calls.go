@@ -45,7 +45,8 @@ func (c *Core) DecideAtOnce(res *peer.Result, now peer.Now, q *window.Query, by 
 		ok = repeats > 0
 	}
 	p.appendEntries()
-	if p.mu.Unlock(); renews {
+	p.mu.Unlock()
+	if renews {
 		st := p.begin(now)
 		p.caller.Renew(&st.Step, q)
 		p.finish(st)

@@ -11,7 +11,7 @@ const leastCap, mostCap = 0.8, 1.5
 // Declare says which rules there are, for when memory runs short.
 func (c *Core) Declare(rules []ringfence.Rule) { c.budget.Declare(rules) }
 
-// memoryCap gives each partition the same room at every holder. So an owner with few copies does not
+// memoryCap follows the number of copies that a holder has. So an owner with few copies does not
 // overfill a backup with many, and a member's absence does not change which keys are taken.
 // It also leaves time for more holders to be added.
 func (c *Core) memoryCap(h *cluster.Holdings) int64 {

@@ -40,8 +40,9 @@ func (r *State) stillStands(st *peer.Step, t *peer.Ticket, c *peer.Commit, res *
 	case !res.Allowed || res.Cause != peer.Exact || q.Op != window.Take && q.Op != window.Renew && len(res.Loan) == 0:
 		return true
 	}
+	admitted := q.Op != window.Peek // and not only lent
 	q = q.AsPeek()
-	q.Cost, q.Ahead, q.DespitePause = 0, 0, true
+	q.Cost, q.Ahead, q.DespitePause = 0, 0, admitted
 	r.setAuthor()
 	return r.held.Apply(st.Now.Windows, &q, nil).Allowed && !r.held.Lacks(st.Now.Windows, &q)
 }

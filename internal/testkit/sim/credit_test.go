@@ -203,17 +203,23 @@ func TestCredit(t *testing.T) { runSeeds(t, creditRun, 2) }
 func TestSteadyCallsNeverWaitForALoan(t *testing.T) {
 	const calls, perSecond = 200, 20
 	w, r := settledWorld(t, 3), hourly(10_000, ringfence.Share)
-	n, waited := w.running()[0], 0
-	for range calls {
-		c := &caller.Call{Query: window.Query{Rule: r.name, Key: "k", Cost: 1, Limits: []window.Limit{r.limit}}, Done: func() {}}
-		if ok, _ := n.core.DecideAtOnce(&c.Result, n.now(), &c.Query, &c.Behalf, c.Fallback, false); !ok {
-			waited++
-			n.core.Submit(n.now(), c)
+	n := w.running()[0]
+	waits := func(key string, limit window.Limit) (waited int) {
+		for range calls {
+			c := &caller.Call{Query: window.Query{Rule: r.name, Key: key, Cost: 1, Limits: []window.Limit{limit}}, Done: func() {}}
+			if ok, _ := n.core.DecideAtOnce(&c.Result, n.now(), &c.Query, &c.Behalf, c.Fallback, false); !ok {
+				waited++
+				n.core.Submit(n.now(), c)
+			}
+			w.run(sec / perSecond)
+			require.True(t, c.Result.Allowed)
 		}
-		w.run(sec / perSecond)
-		require.True(t, c.Result.Allowed)
+		return waited
 	}
-	assert.Equal(t, 2, waited, "until the key is known to be busy")
+	for i := range 6 { // whichever node owns them
+		assert.Equal(t, 2, waits(fmt.Sprint("refills at once ", i), window.Limit{Kind: window.Tokens, Count: 1e9, Window: window.Second, Burst: 1e9}))
+	}
+	assert.Equal(t, 2, waits("k", r.limit), "until the key is known to be busy")
 
 	n.crash(false)
 	w.run(5 * sec)
