@@ -19,9 +19,10 @@ type benchCase struct {
 
 func cases() []benchCase {
 	return []benchCase{
+		{"memory", memory}, // first, since the heap holds a closed cluster until its timers have run out
 		{"cluster", cluster}, {"few-callers", fewCallers}, {"skewed", skewed}, {"new-keys", newKeys}, {"total", total}, {"pair", pair},
 		{"exhausted", exhausted}, {"far", far}, {"client", remote}, {"fixed-rate", fixedRate}, {"envoy", envoy}, {"http", overHTTP}, {"resp", overRESP}, {"wide", wide},
-		{"local", local}, {"journal", journal}, {"nodes", nodes}, {"arrival", arrival}, {"idle", idle}, {"memory", memory}, {"size", size},
+		{"local", local}, {"journal", journal}, {"nodes", nodes}, {"arrival", arrival}, {"idle", idle}, {"size", size},
 	}
 }
 
