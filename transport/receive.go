@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"strconv"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"google.golang.org/grpc"
@@ -23,6 +24,33 @@ type inbound struct {
 	mu      sync.Mutex
 	current grpc.ServerStream
 	streams int // guarded by Transport.mu
+	// turns grows as each batch begins and as it ends, so it is odd while one is being handled.
+	turns atomic.Uint64
+}
+
+// hungAfter is in acknowledgements, which stand still while the whole process does.
+const hungAfter = 12
+
+// A hangWatch notices a bulk batch that never ends. Its peer's urgent messages are then
+// dropped, or heartbeats would vouch for a link on which no call is answered.
+type hangWatch struct {
+	turn uint64
+	acks int
+}
+
+func (w *hangWatch) look(turn uint64) {
+	if w.acks++; turn != w.turn || turn%2 == 0 {
+		*w = hangWatch{turn: turn}
+	}
+}
+
+func (t *Transport) turnOf(from source) uint64 {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	if in := t.inbound[from]; in != nil {
+		return in.turns.Load()
+	}
+	return 0
 }
 
 func (t *Transport) receive(stream grpc.ServerStream) error {
@@ -44,15 +72,21 @@ func (t *Transport) receive(stream grpc.ServerStream) error {
 	in.current = stream
 	in.mu.Unlock()
 
-	var acked time.Time
+	var (
+		acked time.Time
+		bulk  hangWatch
+	)
 	for batch := new(Batch); ; {
 		if err := stream.RecvMsg(batch); err != nil {
 			return err
 		}
-		if err := t.deliver(in, stream, from, *batch); err != nil {
-			return err
+		if bulk.acks < hungAfter {
+			if err := t.deliver(in, stream, from, *batch); err != nil {
+				return err
+			}
 		}
 		if src.lane == Urgent && time.Since(acked) > ackEvery {
+			bulk.look(t.turnOf(source{from.ID, Bulk}))
 			if acked = time.Now(); stream.SendMsg(new(Batch)) != nil {
 				return nil
 			}
@@ -66,6 +100,8 @@ func (t *Transport) deliver(in *inbound, stream grpc.ServerStream, from Peer, ba
 	if in.current != stream {
 		return status.Error(codes.Aborted, "a newer stream has taken over")
 	}
+	in.turns.Add(1)
+	defer in.turns.Add(1)
 	if err := t.cfg.Handler.Receive(from.ID, batch); err != nil {
 		t.handshake.complain("dropped a peer's stream", from.Addr, err)
 		return fmt.Errorf("handling a batch: %w", err)

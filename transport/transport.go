@@ -45,7 +45,8 @@ type Peer struct {
 type Lane uint8
 
 const (
-	// Urgent is for a few small messages, which must not wait behind a backlog.
+	// Urgent is for a few small messages, which must not wait behind a backlog. They are
+	// dropped while the same peer's Bulk has been stuck in one batch for some ten seconds.
 	Urgent Lane = iota
 	// Bulk is for the rest, and favours large batches.
 	Bulk

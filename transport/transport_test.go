@@ -105,12 +105,32 @@ func TestUrgentMessagesPassABacklog(t *testing.T) {
 	for megabyte := make([]byte, 1<<20); queued < 1000 && a.Send(b.ID, transport.Bulk, megabyte); {
 		queued++
 	}
-	for sent := 1; sent <= 100; sent++ {
+	for sent := 1; sent <= 20; sent++ {
 		require.True(t, a.Send(b.ID, transport.Urgent, []byte("heartbeat")))
 		require.Eventually(t, func() bool { return b.received() == sent }, patience, time.Millisecond)
 	}
 	release()
-	require.Eventually(t, func() bool { return b.received() == 100+queued }, patience, time.Millisecond)
+	require.Eventually(t, func() bool { return b.received() == 20+queued }, patience, time.Millisecond)
+}
+
+func TestUrgentMessagesStopWhileABatchHangs(t *testing.T) {
+	t.Parallel()
+	a, b := start(t, 1, 1), start(t, 2, 1)
+	b.backlog.Lock()
+	release := sync.OnceFunc(b.backlog.Unlock)
+	defer release()
+	a.Link(b.Peer)
+	require.True(t, a.Send(b.ID, transport.Bulk, make([]byte, 2000)))
+	sent := 0
+	missing := func() int {
+		a.Send(b.ID, transport.Urgent, []byte("heartbeat"))
+		sent++
+		return sent - b.received()
+	}
+	require.Eventually(t, func() bool { return missing() > 20 }, patience, 50*time.Millisecond)
+	heard := b.received()
+	release()
+	require.Eventually(t, func() bool { missing(); return b.received() > heard+5 }, patience, 50*time.Millisecond)
 }
 
 func TestPeersThatDoNotMatchAreToldWhy(t *testing.T) {
