@@ -168,12 +168,13 @@ type Result struct {
 	Cause Cause
 	// Ordered means that the owner has taken a waiter's turn into account.
 	Ordered bool
-	// Loan is empty unless the owner has made one, as AppendLoan has it.
+	// Loan is empty unless the owner has made one, as EncodeLoan has it.
 	Loan []byte
 }
 
-// AppendLoan says whose call it was for, since a remote client's repeat gets the first answer again.
-func AppendLoan(b wire.Buffer, t *Ticket, loan window.Loan) []byte {
+// EncodeLoan says whose call it was for, since a remote client's repeat gets the first answer again.
+func EncodeLoan(t *Ticket, loan window.Loan) []byte {
+	b := make(wire.Buffer, 0, 64)
 	b.Fixed(uint64(t.Caller))
 	b.Uint(t.ID)
 	b.Uint(uint64(loan.Amount))
@@ -217,7 +218,11 @@ func (res *Result) Append(b *wire.Buffer) {
 	b.Flag(fieldPaused, res.Paused)
 	b.Flag(fieldOutdated, res.Outdated)
 	b.TextField(fieldDetail, res.Detail)
-	b.TextField(fieldLoan, string(res.Loan))
+	if len(res.Loan) > 0 {
+		loan := b.OpenField(fieldLoan)
+		b.Raw(res.Loan)
+		b.Close(loan)
+	}
 	b.Close(start)
 }
 

@@ -114,7 +114,7 @@ func (r *State) lend(st *peer.Step, t *peer.Ticket, q *window.Query, res *peer.R
 		return
 	}
 	if loan := r.held.Lend(st.Now.Windows, q, window.Borrower{Node: uint64(t.Caller), Call: t.ID}, &st.Patch); loan.Amount > 0 {
-		res.Loan = peer.AppendLoan(nil, t, loan)
+		res.Loan = peer.EncodeLoan(t, loan)
 	}
 }
 
