@@ -123,7 +123,7 @@ type State struct {
 func New(now micros, cfg Config, past Past) *State {
 	cfg.Holders = cmp.Or(cfg.Holders, DefaultHolders)
 	c := &State{
-		fleet: fleet{hadReserves: past.HadReserves},
+		fleet: fleet{followed: map[ID]Member{}, departed: map[ID]departure{}, hadReserves: past.HadReserves},
 		cfg:   cfg, self: cfg.Self, legacy: past.Legacy, damaged: past.Damaged, contacts: map[ID]*contact{},
 		random: rand.New(rand.NewPCG(cfg.Seed, uint64(cfg.Self.ID))), now: now, bootedAt: now,
 	}

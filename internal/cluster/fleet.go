@@ -25,10 +25,18 @@ type fleet struct {
 	followed   map[ID]Member
 	source     ID
 	followedAt uint64
+	// departed have left that list lately, or since this node was cut off. If the
+	// holders are lost, they count as the other side of a split until they are found dead.
+	departed map[ID]departure
 
 	// size and hadReserves stay as they were while this node is cut off.
 	size        int
 	hadReserves bool
+}
+
+type departure struct {
+	Member
+	at micros
 }
 
 type callerChange struct {
@@ -60,6 +68,7 @@ func (c *State) updateFleet() {
 	}
 	if size, reserves = max(size, f.own), reserves || f.reserves > 0; c.cutOffAt == 0 && c.epoch != nil && !c.dormant {
 		f.size, f.hadReserves = size, reserves
+		maps.DeleteFunc(f.departed, func(_ ID, d departure) bool { return c.now-d.at >= peerLinger })
 	} else {
 		f.size, f.hadReserves = max(f.size, size), f.hadReserves || reserves
 	}
@@ -84,8 +93,11 @@ func (c *State) callersSince(version uint64) *peerpb.CallerChanges {
 	m := &peerpb.CallerChanges{To: f.version}
 	switch isHolder := c.epoch.Has(c.self.ID); {
 	case !isHolder && c.calling && c.cutOffAt != 0:
-		for _, caller := range c.followedCallers() {
+		for _, caller := range c.recentCallers() {
 			m.Joined = append(m.Joined, caller.proto(false))
+			if _, left := f.departed[caller.ID]; left {
+				m.Left = append(m.Left, uint64(caller.ID))
+			}
 		}
 		return m
 	case !isHolder || version == f.version:
@@ -112,20 +124,31 @@ func (c *State) callersSince(version uint64) *peerpb.CallerChanges {
 	return m
 }
 
-func (f *fleet) follow(from ID, m *peerpb.CallerChanges) {
+func (f *fleet) follow(now micros, from ID, m *peerpb.CallerChanges) {
 	if m.GetFrom() == 0 {
-		f.followed, f.source = map[ID]Member{}, from
+		for id := range f.followed {
+			f.depart(now, id)
+		}
+		f.source = from
 	} else if from != f.source || m.GetFrom() > f.followedAt {
 		return
 	}
 	f.followedAt = m.GetTo()
 	for _, joined := range m.GetJoined() {
-		if len(f.followed) < maxContacts {
-			f.followed[ID(joined.GetId())] = memberOf(joined)
+		id := ID(joined.GetId())
+		if delete(f.departed, id); len(f.followed)+len(f.departed) < maxContacts {
+			f.followed[id] = memberOf(joined)
 		}
 	}
 	for _, id := range m.GetLeft() {
-		delete(f.followed, ID(id))
+		f.depart(now, ID(id))
+	}
+}
+
+func (f *fleet) depart(now micros, id ID) {
+	if m, listed := f.followed[id]; listed {
+		f.departed[id] = departure{m, now}
+		delete(f.followed, id)
 	}
 }
 
@@ -148,6 +171,17 @@ func (c *State) followedCallers() (callers []Member) {
 	for _, id := range slices.Sorted(maps.Keys(c.fleet.followed)) {
 		if !c.epoch.Has(id) {
 			callers = append(callers, c.fleet.followed[id])
+		}
+	}
+	return callers
+}
+
+// recentCallers adds those that have departed.
+func (c *State) recentCallers() []Member {
+	callers := c.followedCallers()
+	for _, id := range slices.Sorted(maps.Keys(c.fleet.departed)) {
+		if !c.epoch.Has(id) {
+			callers = append(callers, c.fleet.departed[id].Member)
 		}
 	}
 	return callers

@@ -99,21 +99,29 @@ func (c *State) isDead(p *contact) bool {
 
 // hasMostCallers decides between callers that have no holder left.
 func (c *State) hasMostCallers(s sides) bool {
-	here, all := 0, c.fleet.size
+	isHere := func(p *contact) bool { return c.reaches(p) && p.last.calling }
+	here, elsewhere := 0, 0
 	if c.calling {
 		here++
 	}
 	for _, p := range c.order {
-		if _, listed := c.fleet.followed[p.ID]; c.reaches(p) && p.last.calling {
+		if isHere(p) {
 			here++
-		} else if listed && !c.epoch.Has(p.ID) && c.isDead(p) {
-			all--
 		}
 	}
 	if here == 0 { // all have restarted
 		return len(s.present) > len(s.absent)
 	}
-	return 2*here > all
+	known := c.recentCallers()
+	for _, m := range known {
+		if p := c.contacts[m.ID]; m.ID != c.self.ID && (p == nil || !isHere(p) && !c.isDead(p)) {
+			elsewhere++
+		}
+	}
+	if len(known) == 0 {
+		elsewhere = c.fleet.size - here
+	}
+	return here > elsewhere
 }
 
 // forkRoster keeps each member that is left, and each heir, in its place on the ring.

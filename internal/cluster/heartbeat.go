@@ -71,7 +71,7 @@ func (c *State) onHeartbeat(from ID, hb heartbeat) {
 		news = false
 	}
 	if hb.callerChanges != nil && from == c.listSource() {
-		c.fleet.follow(from, hb.callerChanges)
+		c.fleet.follow(c.now, from, hb.callerChanges)
 	}
 	hb.callerChanges = nil
 	if !slices.Equal(hb.unreached, p.last.unreached) {

@@ -73,7 +73,7 @@ func (c *State) seekAll() {
 func (c *State) meet() {
 	if max(len(c.view.Members), len(c.view.Seeds), len(c.fleet.followed)) <= meshUpTo && !c.calling {
 		c.seekAll()
-		c.seek(c.followedCallers()...) // to learn which of them are dead
+		c.seek(c.recentCallers()...) // to learn which of them are dead
 		return
 	}
 	if c.epoch == nil {
@@ -103,7 +103,7 @@ func (c *State) meet() {
 	}
 	if met == 0 && !c.self.CallOnly {
 		c.seekAll()
-		c.seek(c.followedCallers()...)
+		c.seek(c.recentCallers()...)
 	}
 }
 

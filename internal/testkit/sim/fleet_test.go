@@ -277,3 +277,20 @@ func TestNodesThatOnlyCallGoOnWithNewHolders(t *testing.T) {
 	}
 	assert.True(t, w.mustSettle(15*sec, "replacing the holders"))
 }
+
+func TestFleetThatDiesInStagesMendsItself(t *testing.T) {
+	for _, apart := range []time.Duration{200 * ms, 400 * ms, sec, 3 * sec} {
+		for _, holdersAtFirst := range []int{0, 3} {
+			w := settledWorld(t, 16)
+			holders := w.holders()
+			for _, n := range slices.Concat(w.callers()[3:], holders[:holdersAtFirst]) {
+				n.crash(false)
+			}
+			w.run(apart)
+			for _, n := range holders[holdersAtFirst:] {
+				n.crash(false)
+			}
+			assert.True(t, w.mustSettle(15*sec, "a mass kill"), "with %d holders at first, and the rest %s later", holdersAtFirst, apart)
+		}
+	}
+}
