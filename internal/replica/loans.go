@@ -13,9 +13,9 @@ import (
 )
 
 const (
-	// repayGrace is how long a node that is alive gets to repay a loan that has ended.
-	repayGrace = 250 * window.Millisecond
-	staleAfter = 2 * window.Second
+	// repayWithin is how long a borrower that is not taken for lost gets after a recall. Its loan has ended by then.
+	repayWithin = window.LoanLife + 250*window.Millisecond
+	staleAfter  = 2 * window.Second
 	// No loan is made on a key for this long after one was needed back.
 	calmAfterRecall = 100 * window.Millisecond
 )
@@ -50,10 +50,8 @@ func (r *State) awaitsLoans(st *peer.Step, q *window.Query, clientsRepeat bool) 
 	}
 	var asked []window.OpenLoan
 	r.held.ReviewLoans(now.Windows, q, &st.Patch, func(o window.OpenLoan) bool {
-		borrower, overdue := peer.ID(o.Node), now.Windows-o.End
-		// The last test is for a clock of the windows that stands still.
-		if overdue >= 0 && borrower != r.self && !r.standing.Live[borrower] || overdue >= repayGrace && waited >= repayGrace ||
-			waited >= window.LoanLife+repayGrace {
+		borrower := peer.ID(o.Node)
+		if now.Windows >= o.End && borrower != r.self && !r.standing.Live[borrower] || waited >= repayWithin {
 			return true
 		}
 		if asks {

@@ -227,3 +227,14 @@ func TestSteadyCallsNeverWaitForALoan(t *testing.T) {
 	assert.GreaterOrEqual(t, charged, int64(calls))
 	assert.LessOrEqual(t, charged, int64(calls+2*perSecond), "a lost node leaves at most two seconds' worth charged")
 }
+
+func TestBorrowerThatStallsLosesNothing(t *testing.T) {
+	w, r := settledWorld(t, 6), hourly(1000, ringfence.Share)
+	borrower := w.callers()[0]
+	borrower.apply(window.Take, r, "")
+	borrower.apply(window.Take, r, "")
+	borrower.freeze()
+	w.after(1400*ms, borrower.wake)
+	w.run(900 * ms)
+	assert.EqualValues(t, 998, w.holders()[0].apply(window.Peek, r, "").Remaining)
+}
