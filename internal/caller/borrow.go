@@ -29,7 +29,7 @@ func (cr *credit) runsOut(age window.Micros, cost, used int64) bool {
 	return calls >= window.LeastCallsInLoan && (cr.left < cost || window.LoanLife-age < usageSpan/window.Micros(calls))
 }
 
-// Spend answers from a loan, if it can. It then says how many calls on the key it has answered so, and whether to Renew.
+// Spend answers from a loan, if it can. It then says how many calls on the key it has answered so, and whether to RenewLoan.
 func (c *State) Spend(v *window.Verdict, now peer.Now, q *window.Query, by *behalf.Step) (spends uint32, renew bool) {
 	if c.loans.Load() == 0 || !spendable(q, by) {
 		return 0, false
@@ -53,8 +53,8 @@ func (c *State) Spend(v *window.Verdict, now peer.Now, q *window.Query, by *beha
 	return cr.spends, renew
 }
 
-// Renew trades a key's loan for the next, in a call that nobody waits for.
-func (c *State) Renew(st *peer.Step, spent *window.Query) {
+// RenewLoan trades a key's loan for the next, in a call that nobody waits for.
+func (c *State) RenewLoan(st *peer.Step, spent *window.Query) {
 	cr, position := c.credits.find(degraded.NameOf(spent), spent.Rule, spent.Key)
 	if cr == nil || !cr.open || !c.mayBorrow() {
 		return

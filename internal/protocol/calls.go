@@ -48,7 +48,7 @@ func (c *Core) DecideAtOnce(res *peer.Result, now peer.Now, q *window.Query, by 
 	p.mu.Unlock()
 	if renews {
 		st := p.begin(now)
-		p.caller.Renew(&st.Step, q)
+		p.caller.RenewLoan(&st.Step, q)
 		p.finish(st)
 	}
 	return ok, repeats
